@@ -1,0 +1,1 @@
+"""The `hp` command: one module per noun."""

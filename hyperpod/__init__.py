@@ -1,0 +1,1 @@
+"""Slurm on Amazon SageMaker HyperPod: the library under the `hp` command and the Pulumi program."""

@@ -1,0 +1,1 @@
+"""SSH to the nodes, over SSM."""

@@ -1,0 +1,1 @@
+"""Calls to AWS, and facts about it."""

@@ -1,0 +1,1 @@
+"""The cluster file: reading, checking and rendering it."""

@@ -1,0 +1,1 @@
+"""Moving data between this machine, S3 and FSx."""

@@ -1,0 +1,60 @@
+"""What goes wrong, said so that a person can act on it."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+
+class HyperPodError(Exception):
+    """The base of every error that we expect. The CLI prints it without a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, fix: str = "") -> None:
+        super().__init__(message, fix)
+        self.message, self.fix = message, fix
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  fix: {self.fix}" if self.fix else self.message
+
+
+class UsageError(HyperPodError):
+    """The command line makes no sense."""
+
+    exit_status = 2
+
+
+class Finding(NamedTuple):
+    """One result of a check. `where` is a place such as `cluster.yaml:12`, or a key."""
+
+    level: Literal["error", "warning", "not run"]
+    message: str
+    fix: str = ""
+    where: str = ""
+
+    @classmethod
+    def error(cls, message: str, fix: str = "", where: str = "") -> "Finding":
+        return cls("error", message, fix, where)
+
+    @classmethod
+    def warning(cls, message: str, fix: str = "", where: str = "") -> "Finding":
+        return cls("warning", message, fix, where)
+
+    def __str__(self) -> str:
+        head = ": ".join(filter(None, (self.where, self.level, self.message)))
+        return f"{head}\n  fix: {self.fix}" if self.fix else head
+
+
+class FindingsError(HyperPodError):
+    """Every problem that a set of checks found, reported at once."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = list(findings)
+        super().__init__("\n".join(map(str, self.findings)))
+
+
+def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
+    """Raise if any finding is an error; otherwise return the rest, for the caller to show."""
+    found = list(findings)
+    if any(finding.level == "error" for finding in found):
+        raise FindingsError(found)
+    return found

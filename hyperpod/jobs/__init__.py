@@ -1,0 +1,1 @@
+"""Slurm jobs, submitted from outside the cluster."""

@@ -1,0 +1,1 @@
+"""A local AWS with real Slurm nodes, for rehearsals and tests."""

@@ -1,0 +1,1 @@
+"""Bringing a cluster's Pulumi stack up and down safely."""

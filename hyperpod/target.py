@@ -1,0 +1,55 @@
+"""Which cluster a command acts on: the one in a cluster file, or any other by name."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hyperpod.aws.session import Aws
+
+if TYPE_CHECKING:
+    from hyperpod.config.model import Cluster
+
+DEFAULT_FILE = Path("cluster.yaml")
+
+
+class Target:
+    """Nothing is read until it is needed, so a command that needs no cluster file works without one."""
+
+    def __init__(
+        self,
+        cluster: str | None = None,
+        region: str | None = None,
+        profile: str | None = None,
+        file: Path | None = None,
+    ) -> None:
+        self._cluster, self._region, self.profile = cluster, region, profile
+        self.file = None if cluster else file or DEFAULT_FILE
+
+    @cached_property
+    def _named(self) -> tuple[str, str | None]:
+        if self.file is None:
+            return str(self._cluster), self._region
+        # Only these two keys: a mistake elsewhere in the file must not lock anyone out.
+        from hyperpod.config.identity import read_identity
+
+        name, region = read_identity(self.file)
+        return name, self._region or region
+
+    @property
+    def name(self) -> str:
+        return self._named[0]
+
+    @property
+    def region(self) -> str:
+        return self.aws.region
+
+    @cached_property
+    def aws(self) -> Aws:
+        return Aws(self._named[1], self.profile)
+
+    @cached_property
+    def config(self) -> "Cluster | None":
+        """The checked cluster file; None when the cluster was given by name."""
+        from hyperpod.config.load import load_cluster
+
+        return load_cluster(self.file) if self.file else None

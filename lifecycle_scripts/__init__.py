@@ -1,0 +1,1 @@
+"""Runs on the nodes: standard library only, Python 3.10."""
