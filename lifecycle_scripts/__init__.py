@@ -1,1 +1,1 @@
-"""Runs on the nodes: standard library only, Python 3.10."""
+"""What runs on the nodes: Python 3.10 and its standard library, and nothing else of this project."""

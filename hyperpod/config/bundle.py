@@ -1,0 +1,114 @@
+"""What the nodes fetch from the scripts bucket."""
+
+import codecs
+import hashlib
+import json
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, get_args
+
+from hyperpod.config.model import Cluster, Deployed, Hook, Role
+from hyperpod.errors import HyperPodError
+from hyperpod.lifecycle_scripts.settings import LDAP_CERTIFICATE
+from hyperpod.names import SCRIPTS_PREFIX
+
+RESULTS = "/results"  # jobs write there, linked or not
+
+
+def bundle(cluster: Cluster) -> dict[str, bytes]:
+    """Every file that is known before anything is deployed, by its path under the scripts' prefix."""
+    scripts = Path(str(files("hyperpod.lifecycle_scripts")))
+    found = {"on_create.sh": _read(scripts / "on_create.sh")}
+    for path in sorted(scripts.rglob("*.py")):
+        found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = _read(path)
+    for number, hook in enumerate(cluster.hooks):
+        found[_hook_file(number, hook)] = _read(hook.path)
+    if cluster.ldap and cluster.ldap.ca_certificate:
+        found[LDAP_CERTIFICATE] = _read(cluster.ldap.ca_certificate)
+    return found
+
+
+def node_settings(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
+    """The contents of node_settings.json; lifecycle_scripts/settings.py reads it."""
+    return {
+        **_wishes(cluster),
+        "version": 1,
+        "groups": {group.name: group.role for group in sorted(cluster.groups, key=lambda group: group.name)},
+        "source": f"s3://{deployed.scripts_bucket}/{SCRIPTS_PREFIX}",
+        "files": _digests(cluster),
+        "revisions": revisions(cluster),
+        "users_revision": users_revision(cluster),
+        "data_bucket": deployed.data_bucket,
+        "fsx_source": f"{deployed.fsx_dns_name}@tcp:/{deployed.fsx_mount_name}",
+        "database_endpoint": deployed.database_endpoint,
+        "database_secret": deployed.database_secret,
+        "users": [asdict(user) for user in cluster.users],
+        "hooks": [
+            {
+                "name": hook.path.name,
+                "file": _hook_file(number, hook),
+                "roles": list(hook.roles),
+                "timeout_seconds": hook.timeout_seconds,
+            }
+            for number, hook in enumerate(cluster.hooks)
+        ],
+        **_controller_wishes(cluster),
+    }
+
+
+def revisions(cluster: Cluster) -> dict[str, str]:
+    """For each role, a digest of all that its nodes are set up from, except the users."""
+    digests = _digests(cluster)
+    common = [_wishes(cluster), {name: digest for name, digest in digests.items() if not name.startswith("hooks/")}]
+
+    def own(role: str) -> list[Any]:
+        hooks = [digests[_hook_file(number, hook)] for number, hook in enumerate(cluster.hooks) if role in hook.roles]
+        return [hooks, _controller_wishes(cluster), cluster.accounting] if role == "controller" else [hooks]
+
+    return {role: _revision([common, own(role)]) for role in get_args(Role)}
+
+
+def users_revision(cluster: Cluster) -> str:
+    return _revision([asdict(user) for user in sorted(cluster.users, key=lambda user: user.name)])
+
+
+def _wishes(cluster: Cluster) -> dict[str, Any]:
+    ldap = cluster.ldap and {
+        **{key: getattr(cluster.ldap, key) for key in ("uri", "search_base", "bind_dn", "bind_secret", "schema")},
+        "allow_groups": {role: list(groups) for role, groups in cluster.ldap.allow_groups.items()},
+    }
+    return {"cluster": cluster.name, "region": cluster.region, "managed": cluster.setup == "managed", "ldap": ldap}
+
+
+def _controller_wishes(cluster: Cluster) -> dict[str, Any]:
+    return {
+        "fsx_is_ours": cluster.fsx.id is None,
+        "shared_folders": sorted({RESULTS, *(link.path for link in cluster.fsx.links)}),
+        "idle_minutes": cluster.limits.idle_minutes,
+    }
+
+
+def _hook_file(number: int, hook: Hook) -> str:
+    """Numbered, since two hooks may share a name, and plain, since it becomes an S3 key."""
+    name = "".join(
+        letter if letter.isascii() and (letter.isalnum() or letter in ".-") else "_" for letter in hook.path.name
+    )
+    return f"hooks/{number + 1:02}-{name}"
+
+
+def _read(path: Path) -> bytes:
+    """A script as the node needs it, however it was saved."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise HyperPodError(f"cannot read {path}: {error.strerror}", "correct its path in the cluster file") from None
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _digests(cluster: Cluster) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in bundle(cluster).items()}
+
+
+def _revision(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

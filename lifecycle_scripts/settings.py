@@ -1,0 +1,63 @@
+"""`node_settings.json`: what the cluster file asks of the nodes. It holds no secret."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+INSTALLED = Path("/opt/hyperpod-kit")
+SETTINGS_FILE = "node_settings.json"
+LDAP_CERTIFICATE = "ldap-ca.pem"
+MOUNT = Path("/fsx")
+
+
+class User(NamedTuple):
+    name: str
+    uid: int
+    home: str
+    public_keys: list[str]
+
+
+class Hook(NamedTuple):
+    name: str
+    file: str
+    roles: list[str]
+    timeout_seconds: int
+
+
+class Ldap(NamedTuple):
+    uri: str
+    search_base: str
+    bind_dn: str
+    bind_secret: str  # an ARN
+    schema: str
+    allow_groups: dict[str, list[str]]
+
+
+class Settings(NamedTuple):
+    version: int
+    cluster: str
+    region: str
+    managed: bool  # HyperPod itself has set up Slurm and FSx
+    groups: dict[str, str]  # name: role
+    source: str  # s3://bucket/prefix of these files
+    files: dict[str, str]  # path: SHA-256
+    revisions: dict[str, str]  # by role, of all but the users
+    users_revision: str
+    data_bucket: str
+    fsx_source: str
+    fsx_is_ours: bool
+    shared_folders: list[str]
+    database_endpoint: str
+    database_secret: str
+    idle_minutes: int | None
+    users: list[User]
+    hooks: list[Hook]
+    ldap: Ldap | None
+
+
+def load_settings(folder: Path = INSTALLED) -> Settings:
+    data = json.loads((folder / SETTINGS_FILE).read_bytes())
+    data["users"] = [User(**user) for user in data["users"]]
+    data["hooks"] = [Hook(**hook) for hook in data["hooks"]]
+    data["ldap"] = data["ldap"] and Ldap(**data["ldap"])
+    return Settings(**data)

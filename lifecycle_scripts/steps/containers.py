@@ -1,0 +1,93 @@
+"""Storage for the image's enroot, Docker and containerd: on NVMe, else on the extra volume."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from ..host import StepError, read_file, run, wait_for, write_file
+from ..node import Node
+from ..systemd import is_active, start, systemctl, write_units
+from .pyxis import find_plugin
+
+NVME, VOLUME, ROOT_DISK = Path("/opt/dlami/nvme"), Path("/opt/sagemaker"), Path("/var/lib")
+ENROOT_CONF = Path("/etc/enroot/enroot.conf")
+DOCKER_CONF = Path("/etc/docker/daemon.json")
+CONTAINERD_CONF = Path("/etc/containerd/config.toml")
+ENROOT_FOLDERS = ("runtime", "cache", "data", "temp")
+
+# NVMe may come back empty from a reboot, and is mounted late.
+STORAGE_UNIT = """\
+[Unit]
+Description=Make the folders for containers
+After=dlami-nvme.service local-fs.target
+Before=containerd.service docker.service slurmd.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/bin/install -d -m 1777 {folders}
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def place_storage(node: Node) -> None:
+    found = {"docker": shutil.which("docker"), "enroot": shutil.which("enroot"), "pyxis": find_plugin()}
+    node.status.lacks = [name for name, path in found.items() if not path]
+    if node.status.lacks:
+        node.say(f"this node's image lacks {', '.join(node.status.lacks)}")
+    try:
+        wait_for("dlami-nvme to mount the instance's disks", _nvme_settled, 180)
+    except StepError as error:
+        node.warn(str(error))
+    disk = next((path for path in (NVME, VOLUME) if os.path.ismount(path)), ROOT_DISK)
+    node.status.container_storage = str(disk)
+    node.say(f"containers are stored under {disk}")
+    if found["enroot"]:
+        folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
+        changed = write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
+        start("hyperpod-kit-storage", restart=changed)
+        write_file(ENROOT_CONF, enroot_conf(read_file(ENROOT_CONF), disk))
+    if found["docker"] and disk != ROOT_DISK:
+        try:
+            _move_docker(disk)
+        except StepError as error:  # Slurm's containers do not need Docker
+            node.warn(f"Docker's storage is not on {disk}: {error}")
+
+
+def _nvme_settled() -> None:
+    if not os.path.ismount(NVME):
+        state = systemctl("show", "--property=ActiveState,Job", "dlami-nvme")
+        if re.search(r"ActiveState=activating|Job=[1-9]", state):
+            raise StepError("it is still starting")
+
+
+def enroot_conf(conf: str, disk: Path) -> str:
+    """Jobs cannot set these paths themselves: pyxis drops the variables."""
+    paths = {f"ENROOT_{name.upper()}_PATH": f"{disk}/enroot/{name}/user-$(id -u)" for name in ENROOT_FOLDERS}
+    paths["ENROOT_TEMP_PATH"] = f"{disk}/enroot/temp"  # the one that enroot does not create
+    kept = [line for line in conf.splitlines() if re.split(r"[\s=]", line.strip())[0] not in paths]
+    return "\n".join([*kept, *(f"{name} {path}" for name, path in paths.items()), ""])
+
+
+def containerd_conf(conf: str, disk: Path) -> str:
+    """Docker 29 keeps images with containerd. Only the `root` above the first table is the daemon's own."""
+    top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", conf, maxsplit=1)
+    return "".join([f'root = "{disk}/containerd"\n', re.sub(r"(?m)^[ \t]*root[ \t]*=.*\n?", "", top), *tables])
+
+
+def _move_docker(disk: Path) -> None:
+    root = f"{disk}/docker"
+    daemon = json.loads(read_file(DOCKER_CONF).strip() or "{}")
+    if daemon.get("data-root") != root:
+        if is_active("docker") and run(["docker", "ps", "-q"]).strip():
+            raise StepError("moving it would stop the containers that are running")
+        write_file(CONTAINERD_CONF, containerd_conf(read_file(CONTAINERD_CONF), disk))
+        write_file(DOCKER_CONF, json.dumps(daemon | {"data-root": root}, indent=2) + "\n")
+        for unit in filter(is_active, ("containerd", "docker")):
+            systemctl("restart", unit)
+    if (actual := run(["docker", "info", "-f", "{{.DockerRootDir}}"], timeout=120).strip()) != root:
+        raise StepError(f"it uses {actual}")

@@ -1,0 +1,72 @@
+"""The node's services."""
+
+import sys
+from pathlib import Path
+
+from .host import StepError, run, succeeds, write_file
+from .settings import INSTALLED
+
+UNITS = Path("/etc/systemd/system")
+
+
+def systemctl(*words: str) -> str:
+    try:
+        return run(["systemctl", *words])
+    except StepError as error:
+        raise StepError(str(error), error.output + journal(words[-1])) from None
+
+
+def journal(unit: str) -> str:
+    try:
+        return run(["journalctl", "--no-pager", "--output=cat", "--lines=20", "--unit", unit])
+    except StepError:
+        return ""
+
+
+def is_active(unit: str) -> bool:
+    return succeeds(["systemctl", "is-active", "--quiet", unit])
+
+
+def write_units(units: dict[str, str]) -> bool:
+    """Write units or drop-ins, by path under the units' folder. Returns whether any changed."""
+    changed = [name for name, text in units.items() if write_file(UNITS / name, text)]
+    if changed:
+        systemctl("daemon-reload")
+    return bool(changed)
+
+
+def start(unit: str, *, restart: bool = False, wait: bool = True) -> None:
+    """Have a unit run now and after each reboot."""
+    systemctl("enable", "--no-reload", unit)
+    systemctl("restart" if restart else "start", *(() if wait else ("--no-block",)), unit)
+
+
+def every_minute(name: str, description: str, module: str, wanted: bool) -> None:
+    """Install, or take away, a timer that runs one of our modules."""
+    if not wanted:
+        if (UNITS / f"{name}.timer").exists():
+            systemctl("disable", "--now", f"{name}.timer")
+        return
+    service = f"""\
+[Unit]
+Description={description}
+
+[Service]
+Type=oneshot
+WorkingDirectory={INSTALLED}
+StateDirectory=hyperpod-kit
+Environment=PATH=/opt/slurm/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
+ExecStart={sys.executable} -m lifecycle_scripts.{module}
+TimeoutStartSec=1h
+"""
+    timer = """\
+[Timer]
+OnActiveSec=60
+OnUnitInactiveSec=60
+AccuracySec=1
+
+[Install]
+WantedBy=timers.target
+"""
+    write_units({f"{name}.service": service, f"{name}.timer": timer})
+    start(f"{name}.timer")
