@@ -1,0 +1,27 @@
+"""A cluster file's name and region, read quickly and whatever else is wrong in it."""
+
+from pathlib import Path
+
+from hyperpod.config.text import refusal
+from hyperpod.config.yamlfile import Document, Schema, read_document
+from hyperpod.errors import HyperPodError, refuse_errors
+
+_KEYS = ("name", "region")
+
+
+def read_cluster_document(path: Path, schema: Schema) -> Document:
+    if not path.exists():
+        raise HyperPodError(f"there is no cluster file {path}", "write one with `hp init`, or name another with -f")
+    return read_document(path, schema)
+
+
+def read_identity(path: Path) -> tuple[str, str]:
+    document = read_cluster_document(path, {"properties": {key: {"type": "string"} for key in _KEYS}})
+    data = document.data if isinstance(document.data, dict) else {}
+    for key in _KEYS:
+        if not data.get(key) or not isinstance(data[key], str):
+            raise refusal(f"the file gives no {key!r}", "`hp validate --offline` says more", document.where(key))
+        # With two names there is no telling which cluster is meant.
+        first = f"{key!r} is given twice, here and on line {document.lines[key]}"
+        refuse_errors(finding for finding in document.findings if finding.message == first)
+    return data["name"], data["region"]
