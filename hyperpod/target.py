@@ -1,5 +1,6 @@
 """Which cluster a command acts on: the one in a cluster file, or any other by name."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +29,7 @@ class Target:
     @cached_property
     def _named(self) -> tuple[str, str | None]:
         if self.file is None:
-            return str(self._cluster), self._region
+            return str(self._cluster), self._region or os.environ.get("AWS_REGION")  # boto3 ignores that variable
         # Only these two keys: a mistake elsewhere in the file must not lock anyone out.
         from hyperpod.config.identity import read_identity
 
@@ -38,6 +39,18 @@ class Target:
     @property
     def name(self) -> str:
         return self._named[0]
+
+    @property
+    def given_region(self) -> str | None:
+        """None when it is left to the AWS profile. Unlike `region`, it never imports boto3."""
+        return self._named[1]
+
+    @property
+    def chosen_profile(self) -> str | None:
+        """The profile in effect. Keys in the environment overrule one that is named only there."""
+        if self.profile or os.environ.get("AWS_ACCESS_KEY_ID"):
+            return self.profile
+        return os.environ.get("AWS_DEFAULT_PROFILE") or os.environ.get("AWS_PROFILE")
 
     @property
     def region(self) -> str:

@@ -1,0 +1,223 @@
+"""Reaching nodes. Each command imports what it needs itself, so that `hp ssh` starts quickly."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from hyperpod.access.connection import DEFAULT_USER, connect
+from hyperpod.access.directory import Node
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.target import Target
+
+from .options import DryRun, Json, targeted
+from .output import print_json, say
+
+app = typer.Typer(add_completion=False)
+
+NODE_HELP = "A group, GROUP/2, a Slurm name, an instance id, `controller` or `login`."
+User = Annotated[str, Option("--user", "-l", metavar="NAME", help="The account on the node.")]
+Identity = Annotated[
+    str | None,
+    Option("--identity", "-i", metavar="KEY", help="Your own key: its file, or its comment in the SSH agent."),
+]
+OnNode = Annotated[str | None, Option("--node", metavar="NODE", help=NODE_HELP)]
+
+
+class WithCommand(TyperCommand):
+    """Keeps what follows `--` apart, which the parser would mix with the arguments before it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[own + 1 :]
+        ctx.allow_extra_args = True
+        if extra := super().parse_args(ctx, args[:own]):
+            ctx.fail(f"Unexpected argument {extra[0]!r}. Put -- before the command.")
+        return []
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def remote_command(ctx: typer.Context) -> list[str]:
+    """A lone argument is a line for the shell, as with ssh. Several arrive exactly as they are."""
+    words: list[str] = ctx.meta["command"]
+    return ["eval", words[0]] if len(words) == 1 else words
+
+
+@app.command(cls=WithCommand)
+@targeted
+def ssh(
+    target: Target,
+    ctx: typer.Context,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help=NODE_HELP)] = None,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+    tty: Annotated[bool | None, Option("--tty/--no-tty", "-t/-T", help="Force a terminal, or none.")] = None,
+) -> None:
+    """Log in to the login node, else the controller, or run a command there.
+
+    \b
+    hp ssh
+    hp ssh workers/2 -- nvidia-smi
+    hp ssh -- 'squeue | wc -l'
+    """
+    command = remote_command(ctx)
+    if tty is None:
+        # A terminal merges stderr into stdout and changes line ends, so a command whose output is kept gets none.
+        tty = all(map(os.isatty, (0, 1, 2) if command else (0,)))
+    argv = connect(target, node, user=user, identity=identity).ssh_command(command, tty=tty)
+    _become(argv)
+
+
+def _become(argv: list[str]) -> None:
+    import signal
+
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvp(argv[0], argv)
+
+
+@app.command("ssh-config")
+@targeted
+def ssh_config(
+    target: Target,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+    remove: Annotated[bool, Option("--remove", help="Remove the cluster's entries instead.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Make plain ssh, scp, rsync and VS Code work, and print the hosts' names.
+
+    \b
+    hp ssh-config
+    ssh llama
+    rsync -a src/ llama_workers_2:src/
+    """
+    from hyperpod.access import sshconfig
+
+    if remove:
+        if not dry_run:
+            sshconfig.remove_entry(target.name, target.region, target.aws.account)
+        say(f"{'Would remove' if dry_run else 'Removed'} the SSH entries of {target.name}.")
+        return
+    entry = sshconfig.plan_entry(target, user, identity)
+    if dry_run:
+        say(f"Would start {sshconfig.user_config()} with: {sshconfig.include_line()}\nand write {entry.path}:")
+        print(entry.text, end="")
+        return
+    sshconfig.write_entry(entry)
+    print(*entry.hosts, sep="\n")
+    alias = entry.hosts[0]
+    say(f"Try `ssh {alias}`. Any node is {alias}_GROUP_2, {alias}_SLURM-NAME or {alias}_INSTANCE-ID.")
+
+
+@app.command("exec", cls=WithCommand)
+@targeted
+def execute(
+    target: Target,
+    ctx: typer.Context,
+    group: Annotated[
+        list[str] | None, Option("--group", "-g", metavar="GROUP", help="A group, a role or one node. Repeatable.")
+    ] = None,
+    everywhere: Annotated[bool, Option("--all", help="Every node; by default it is every worker.")] = False,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", min=0.1, help="The time limit on each node.")] = None,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+    as_json: Json = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Run a command on many nodes at once. Exits with the highest status, or 1 if a node was not reached.
+
+    \b
+    hp exec --group workers -- nvidia-smi -L
+    hp exec --all -- 'df -h / | tail -1'
+    """
+    from hyperpod.access.connection import look_up_with_hostnames
+    from hyperpod.access.fanout import failure_summary, run_on_nodes
+
+    command = remote_command(ctx)
+    if not command or (group and everywhere):
+        raise UsageError("name a command, and at most one of --group and --all", "hp exec --all -- uptime")
+    directory = look_up_with_hostnames(target, user, identity)
+    chosen = directory.nodes if everywhere else [node for name in group or ["worker"] for node in directory.many(name)]
+    nodes = list(dict.fromkeys(chosen))
+    if dry_run:
+        print(*(node.label for node in nodes), sep="\n")
+        return
+    width = max((len(node.label) for node in nodes), default=0)
+
+    def show(node: Node, kind: str, data: bytes) -> None:
+        stream, label = (sys.stdout if kind == "out" else sys.stderr).buffer, f"{node.label}:".ljust(width + 2).encode()
+        stream.writelines(label + line + b"\n" for line in data.splitlines())
+        stream.flush()
+
+    outcomes = run_on_nodes(
+        target, command, nodes=nodes, user=user, identity=identity, timeout=timeout, on_output=None if as_json else show
+    )
+    if as_json:
+        print_json([outcome.as_json() for outcome in outcomes])
+    if summary := failure_summary(outcomes):
+        say(summary)
+        raise typer.Exit(max(1, *(outcome.status or 0 for outcome in outcomes)))
+
+
+@app.command()
+@targeted
+def cp(
+    target: Target,
+    paths: Annotated[list[str], Argument(metavar="SRC... DST", help="A path on the cluster starts with a colon.")],
+    node: OnNode = None,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Copy files and folders to or from the cluster, as `cp -r` would.
+
+    \b
+    hp cp train.py configs :project/
+    hp cp :/fsx/ubuntu/exp/last.ckpt .
+    """
+    from pathlib import Path
+
+    from hyperpod.access.transfer import download, upload
+
+    *sources, destination = paths
+    if not sources or any(source.startswith(":") == destination.startswith(":") for source in sources):
+        raise UsageError("either the sources or the destination must be on the cluster", "hp cp FILE :FOLDER/")
+    connection = connect(target, node, user=user, identity=identity)
+    if destination.startswith(":"):
+        local = [Path(source) for source in sources]
+        copy = upload(connection, local, destination[1:], say=say, dry_run=dry_run)
+    else:
+        copy = download(connection, [source[1:] for source in sources], destination, say=say, dry_run=dry_run)
+    say(f"{'Would copy' if dry_run else 'Copied'} {copy}")
+
+
+@app.command()
+@targeted
+def forward(
+    target: Target,
+    ports: Annotated[list[str], Argument(metavar="[LOCAL:]PORT...", help="A local port of 0 picks a free one.")],
+    node: OnNode = None,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+) -> None:
+    """Open a port on this machine's loopback to a port on a node, until Ctrl-C.
+
+    \b
+    hp forward 6006
+    hp forward 9000:8888 --node workers/2
+    """
+    from hyperpod.access.forward import forwarding, parse_ports
+
+    pairs = [parse_ports(text) for text in ports]
+    connection = connect(target, node, user=user, identity=identity)
+    with forwarding(connection, pairs) as (opened, wait):
+        for local, remote in opened:
+            print(f"http://127.0.0.1:{local}", flush=True)
+            say(f"leads to port {remote} on {connection.node.label}; Ctrl-C closes it")
+        wait()
+    raise HyperPodError(f"the connection to {connection.node.label} was lost", "run the command again")

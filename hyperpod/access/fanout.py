@@ -1,0 +1,159 @@
+"""One command on many nodes. It goes through the controller, because SSM grants three sessions a second."""
+
+import json
+import subprocess
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hyperpod.access.connection import (
+    DEFAULT_USER,
+    Connection,
+    connect,
+    look_up_with_hostnames,
+    python_command,
+    shell_line,
+)
+from hyperpod.access.directory import Node
+from hyperpod.access.ssm import not_connected
+from hyperpod.access.tunnel import learned_host_keys
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+_RELAY = Path(__file__).with_name("relay.py")
+_DIRECT_AT_ONCE = 3
+
+OnOutput = Callable[[Node, str, bytes], None]  # the node, "out" or "err", and whole lines where possible
+
+
+class Outcome(NamedTuple):
+    node: Node
+    status: int | None  # None if the node could not be reached or the time ran out; stderr then says which
+    stdout: bytes = b""
+    stderr: bytes = b""
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "node": self.node.label,
+            "instance_id": self.node.instance_id,
+            "hostname": self.node.hostname,
+            "status": self.status,
+            "stdout": self.stdout.decode(errors="replace"),
+            "stderr": self.stderr.decode(errors="replace"),
+        }
+
+
+def run_on_nodes(
+    target: Target,
+    argv: Sequence[str],
+    *,
+    nodes: Sequence[Node] | None = None,
+    user: str = DEFAULT_USER,
+    identity: str | Path | None = None,
+    stdin: bytes = b"",
+    timeout: float | None = None,
+    on_output: OnOutput | None = None,
+) -> list[Outcome]:
+    """An outcome per node, in order. With `on_output`, output goes there as it comes and is not kept.
+
+    A node that the controller may not log in to, as where homes are not shared, gets an SSM session of its own.
+    """
+    if nodes is None or not all(node.hostname for node in nodes if node.running):
+        listed = {node.instance_id: node for node in look_up_with_hostnames(target, user, identity).nodes}
+        nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
+    results = _Results(nodes, on_output)
+    direct = [node for node in nodes if node.running and not node.hostname]
+    relayed = [node for node in nodes if node.hostname]
+    request = {"line": shell_line(argv), "stdin": stdin.decode("latin-1"), "timeout": timeout}
+    if relayed:
+        for instance, kind, value in _relay(
+            connect(target, "controller", user=user, identity=identity), relayed, request
+        ):
+            if kind == "refused" and results.nodes[instance].running:
+                direct.append(results.nodes[instance])
+            else:
+                results.record(instance, kind, value)
+
+    def run_directly(node: Node) -> None:
+        try:
+            connection = connect(target, node.instance_id, user=user, identity=identity)
+            done = connection.run(argv, stdin=stdin, check=False, timeout=timeout)
+        except HyperPodError as error:
+            results.record(node.instance_id, "lost", error.message)
+            return
+        results.record(node.instance_id, "out", done.stdout.decode("latin-1"))
+        results.record(node.instance_id, "err", done.stderr.decode("latin-1"))
+        results.record(node.instance_id, "exit", done.returncode)
+
+    with ThreadPoolExecutor(_DIRECT_AT_ONCE) as pool:
+        list(pool.map(run_directly, direct))
+    return [results.outcome(node) for node in nodes]
+
+
+def failure_summary(outcomes: Sequence[Outcome]) -> str:
+    """The nodes that failed, by cause; empty if none did."""
+    causes = defaultdict(list)
+    for node, status, _, stderr in outcomes:
+        if status != 0:
+            cause = f"exit status {status}" if status else stderr.decode(errors="replace").rpartition("\n")[2]
+            causes[cause].append(node.label)
+    lines = [f"  {cause}: {', '.join(labels)}" for cause, labels in causes.items()]
+    failed = sum(map(len, causes.values()))
+    return "\n".join([f"failed on {failed} of {len(outcomes)} nodes", *lines]) if failed else ""
+
+
+class _Results:
+    def __init__(self, nodes: Sequence[Node], on_output: OnOutput | None) -> None:
+        self.nodes = {node.instance_id: node for node in nodes}
+        self._on_output = on_output
+        self._output: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+        self._endings: dict[str, int | str] = {}
+        self._lock = threading.Lock()
+
+    def record(self, instance: str, kind: str, value: Any) -> None:
+        with self._lock:
+            if kind not in ("out", "err"):
+                self._endings[instance] = value
+            elif self._on_output:
+                self._on_output(self.nodes[instance], kind, value.encode("latin-1"))
+            else:
+                self._output[instance, kind] += value.encode("latin-1")
+
+    def outcome(self, node: Node) -> Outcome:
+        stdout, stderr = (bytes(self._output[node.instance_id, kind]) for kind in ("out", "err"))
+        ending = self._endings.get(node.instance_id, "")
+        if isinstance(ending, int):
+            return Outcome(node, ending, stdout, stderr)
+        return Outcome(node, None, stdout, stderr + (ending if node.running else not_connected(node).message).encode())
+
+
+def _relay(controller: Connection, nodes: Sequence[Node], request: dict[str, Any]) -> Iterator[list[Any]]:
+    argv, source = python_command(_RELAY)
+    with (
+        tempfile.TemporaryFile() as errors,
+        controller.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as relay,
+    ):
+        assert relay.stdin and relay.stdout  # noqa: PT018
+        host_keys = learned_host_keys(controller.directory)
+        listed = [
+            {
+                "id": node.instance_id,
+                "address": node.address,
+                "host_keys": host_keys.get(node.instance_id, ""),
+                "here": node.instance_id == controller.node.instance_id,
+            }
+            for node in nodes
+        ]
+        try:
+            relay.stdin.write(source + json.dumps(request | {"nodes": listed}).encode() + b"\n")
+            relay.stdin.flush()
+            yield from (json.loads(line) for line in relay.stdout if line.startswith(b'["i-') and line.endswith(b"\n"))
+            status = relay.wait()
+        finally:
+            relay.terminate()
+        errors.seek(0)
+        controller.check(subprocess.CompletedProcess(argv, status, b"", errors.read()), "the relay")

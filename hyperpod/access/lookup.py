@@ -1,0 +1,151 @@
+"""Finding a cluster's nodes in AWS, and remembering them so that most logins need not ask."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hyperpod.access.directory import Directory, Node, hostname_of, numbered
+from hyperpod.access.files import digest, folder, replace_file
+from hyperpod.aws.clusters import Description, find_cluster, list_nodes
+from hyperpod.aws.session import Aws, error_code
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+_VERSION = 1
+_PARAMETERS = "provisioning_parameters.json"
+_API_ROLES = {"Controller": "controller", "Login": "login"}
+_CREDENTIAL_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_ROLE_ARN",
+)
+_CREDENTIAL_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
+
+
+def look_up(target: Target) -> Directory:
+    """The nodes as AWS has them now: one call per hundred."""
+    description = find_cluster(target.aws, target.name)
+    if description is None:
+        raise _not_found(target)
+    if "Eks" in description.get("Orchestrator", {}):
+        raise HyperPodError(f"cluster {target.name!r} runs Kubernetes, not Slurm", "reach it with kubectl")
+    arn = description["ClusterArn"]
+    earlier = next((known for known in sightings(target.name) if known.arn == arn), None)
+    hostnames = {node.instance_id: node.hostname for node in earlier.nodes} if earlier else {}
+    nodes = [_node(summary, hostnames) for summary in list_nodes(target.aws, arn) if summary.get("InstanceId")]
+    groups = dict.fromkeys((group["InstanceGroupName"] for group in description["InstanceGroups"]), "")
+    directory = Directory(target.name, arn, description["ClusterStatus"], groups, tuple(nodes))
+    if earlier and earlier.roles.keys() == groups.keys() and all(earlier.roles.values()):
+        roles = earlier.roles  # a group's role can never change
+    else:
+        roles = _roles(target.aws, description, directory)
+    nodes = [node._replace(role=roles.get(node.group, "")) for node in nodes]
+    return remember(target, directory._replace(roles=roles, nodes=numbered(nodes)))
+
+
+def remember(target: Target, directory: Directory) -> Directory:
+    record = {"version": _VERSION, "credentials": _credentials(), "directory": directory}
+    replace_file(_cache(target), json.dumps(record).encode())
+    return directory
+
+
+def remembered(target: Target) -> Directory | None:
+    """The last lookup, unless the credentials have changed since and may now mean another account."""
+    credentials, directory = _read(_cache(target))
+    return directory if credentials == _credentials() else None
+
+
+def sightings(name: str) -> Iterator[Directory]:
+    """Every cluster of that name that was looked up from here, in any account or region."""
+    return filter(None, (_read(path)[1] for path in _caches(name)))
+
+
+def forget_lookups(name: str, arns: set[str]) -> None:
+    for path in _caches(name):
+        directory = _read(path)[1]
+        if directory is None or directory.arn in arns:
+            path.unlink(missing_ok=True)
+
+
+def _cache(target: Target) -> Path:
+    return folder("lookups") / f"{digest(target.name)}.{digest(target.given_region, target.chosen_profile)}.json"
+
+
+def _caches(name: str) -> list[Path]:
+    return sorted(folder("lookups").glob(f"{digest(name)}.*.json"))
+
+
+def _read(path: Path) -> tuple[str, Directory | None]:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # it is only a cache
+        record = json.loads(path.read_bytes())
+        if record["version"] == _VERSION:
+            name, arn, status, roles, nodes = record["directory"]
+            return record["credentials"], Directory(name, arn, status, roles, tuple(map(Node._make, nodes)))
+    return "", None
+
+
+def _credentials() -> str:
+    """Changes whenever the account might have, without asking AWS or importing boto3."""
+    files = [Path(os.environ.get(name, default)).expanduser() for name, default in _CREDENTIAL_FILES.items()]
+    edits = [(str(path), path.stat().st_mtime_ns) for path in files if path.is_file()]
+    return digest([os.environ.get(name) for name in _CREDENTIAL_VARIABLES], edits)
+
+
+def _not_found(target: Target) -> HyperPodError:
+    account, region = target.aws.account, target.region
+    message = f"there is no cluster {target.name!r} in account {account}, region {region}"
+    for seen in sightings(target.name):
+        if (seen.account, seen.region) != (account, region):
+            fix = f"pass --region {seen.region}" if seen.account == account else "pass --profile for that account"
+            return HyperPodError(f"{message}; it was last seen in account {seen.account}, region {seen.region}", fix)
+    return HyperPodError(message, "look elsewhere with --region or --profile, or create it with `hp up`")
+
+
+def _node(summary: dict[str, Any], hostnames: dict[str, str]) -> Node:
+    instance_id, status = summary["InstanceId"], summary["InstanceStatus"]
+    return Node(
+        instance_id,
+        summary["InstanceGroupName"],
+        role="",
+        hostname=hostname_of(summary.get("PrivateDnsHostname", "")) or hostnames.get(instance_id, ""),
+        status=status["Status"],
+        type=summary.get("InstanceType", ""),
+        message=status.get("Message", ""),
+    )
+
+
+def _roles(aws: Aws, description: Description, directory: Directory) -> dict[str, str]:
+    """The API knows the roles only if the request gave them; otherwise they are in a file."""
+    groups = description["InstanceGroups"]
+    declared = {group["InstanceGroupName"]: group.get("SlurmConfig", {}).get("NodeType") for group in groups}
+    if "Controller" in declared.values():
+        return {name: _API_ROLES.get(kind, "worker") for name, kind in declared.items()}
+    for text in _parameter_files(aws, description, directory):
+        with suppress(ValueError, AttributeError):
+            parameters = json.loads(text)
+            named = {parameters.get("login_group"): "login", parameters.get("controller_group"): "controller"}
+            if parameters.get("controller_group") in declared:
+                return {name: named.get(name, "worker") for name in declared}
+    return directory.roles
+
+
+def _parameter_files(aws: Aws, description: Description, directory: Directory) -> Iterator[bytes]:
+    """The copy in S3 first; for someone who may log in but not read that bucket, a node's own."""
+    from hyperpod.access import ssm
+
+    uris = (group.get("LifeCycleConfig", {}).get("SourceS3Uri") for group in description["InstanceGroups"])
+    for uri in dict.fromkeys(filter(None, uris)):
+        bucket, _, key = f"{uri.rstrip('/')}/{_PARAMETERS}".removeprefix("s3://").partition("/")
+        try:
+            yield aws.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
+        except Exception as error:
+            if not error_code(error):
+                raise
+    for node in [node for node in directory.nodes if node.running][:1]:
+        with suppress(HyperPodError):  # nodes can still be listed, and named by their group
+            yield ssm.run_script(aws, directory, node, f"cat /opt/ml/config/{_PARAMETERS}").encode()

@@ -1,0 +1,112 @@
+"""How OpenSSH is set up and driven, for `hp` and for plain `ssh` alike."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from hyperpod.access.files import socket_folder
+from hyperpod.errors import HyperPodError
+from hyperpod.home import home
+from hyperpod.target import Target
+
+OLDEST_VERSION = (8, 5)  # the first with KnownHostsCommand
+IDLE_SECONDS = 600
+
+SETTINGS = {
+    "StrictHostKeyChecking": "yes",
+    "UserKnownHostsFile": "none",
+    "GlobalKnownHostsFile": "none",
+    "UpdateHostKeys": "no",
+    "CheckHostIP": "no",
+    "IdentitiesOnly": "yes",
+    "PreferredAuthentications": "publickey",
+    "Compression": "yes",  # SSM carries 0.6 MiB/s
+    "ServerAliveInterval": "10",  # notices a dead node, and keeps SSM from ending an idle session
+    "ServerAliveCountMax": "3",
+}
+
+# The plugin outlives the command that started it, so it must not hear that terminal's Ctrl-C or hang-up.
+_DETACHED_PLUGIN = "import os; os.setsid(); a = os.environ.pop('HP_PLUGIN').splitlines(); os.execv(a[0], a)"
+
+
+def literal(text: str | Path) -> str:
+    return str(text).replace("%", "%%")
+
+
+def quoted(path: str | Path) -> str:
+    """A path as one word of ssh's configuration."""
+    return json.dumps(str(path), ensure_ascii=False)
+
+
+def helper(target: Target, region: str, account: str, identity: str | Path | None) -> list[str]:
+    """The start of a command line for `hyperpod.access.proxy`, which ssh runs in an environment of its own."""
+    cluster = [target.name, region, account, target.chosen_profile or "", str(identity or "")]
+    argv = ["/usr/bin/env", f"HP_HOME={home()}", sys.executable, "-P", "-m", "hyperpod.access.proxy", *cluster]
+    return [literal(word) for word in argv]
+
+
+def proxy_settings(helper_argv: list[str], node: str, key_file: Path) -> dict[str, str]:
+    """With these, ssh finds the node, and checks its key, by itself."""
+    return {
+        **SETTINGS,
+        "IdentityFile": quoted(literal(key_file)),
+        "ProxyCommand": shlex.join([*helper_argv, node, "%r"]),
+        "KnownHostsCommand": shlex.join([*helper_argv, node, "%r", "%I", "%K"]),
+    }
+
+
+def arguments(settings: dict[str, str]) -> list[str]:
+    """The user's own ssh configuration is left out, so that no `Host *` block can break or weaken these."""
+    return ["-F", "/dev/null", *(f"-o{name}={value}" for name, value in settings.items())]
+
+
+def is_listening(master: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(master)) == 0
+
+
+def control(master: Path, operation: str) -> bool:
+    argv = ["ssh", "-F", "/dev/null", "-S", literal(master), "-O", operation, "node"]
+    return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def close_masters(cluster_id: str) -> None:
+    for master in socket_folder().glob(f"{cluster_id}-*"):
+        control(master, "exit")
+        master.unlink(missing_ok=True)
+
+
+def start_master(settings: dict[str, str], host: str, host_keys: Path, plugin: list[str], env: dict[str, str]) -> str:
+    """Log in through a session that is already granted, and stay in the background. Returns ssh's complaint, if any."""
+    # Python starts only for a key that is not on file, as on a re-imaged node.
+    on_file = 'test "$1" = HOSTNAME || exit 0; grep -F -e "$2" "$3" || { shift 3; exec "$@"; }'
+    check = shlex.join(["/bin/sh", "-c", on_file, "sh", "%I", "%K", literal(host_keys)])
+    settings = settings | {
+        "ProxyCommand": literal(shlex.join([sys.executable, "-IS", "-c", _DETACHED_PLUGIN])),
+        "KnownHostsCommand": f"{check} {settings['KnownHostsCommand']}",
+        "ControlMaster": "yes",
+        "ControlPersist": str(IDLE_SECONDS),
+        "ConnectTimeout": "90",
+        "LogLevel": "ERROR",
+        "BatchMode": "no" if os.isatty(2) else "yes",  # a passphrase can be asked for only on a terminal
+    }
+    # Nothing of the caller's is handed on: a pipe that the master held open would hang whoever reads it.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            status = subprocess.call(
+                ["ssh", *arguments(settings), "-N", "-f", host],
+                env=env | {"HP_PLUGIN": "\n".join(plugin), "SHELL": "/bin/sh"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                cwd="/",
+            )
+        except FileNotFoundError:
+            raise HyperPodError("ssh is not installed", "install OpenSSH; `hp doctor` says how") from None
+        log.seek(0)
+        return (log.read().strip() or f"ssh exited with {status}") if status else ""

@@ -1,0 +1,114 @@
+"""Entries that let plain ssh, scp, rsync and editors reach a cluster. The user's own file gains one line."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from hyperpod.access import openssh
+from hyperpod.access.directory import Directory
+from hyperpod.access.files import folder, locked, replace_file
+from hyperpod.access.keys import choose_key
+from hyperpod.access.lookup import forget_lookups, look_up, sightings
+from hyperpod.access.tunnel import check_user
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+_HOST_LINE = re.compile(r"^[ \t]*host[ \t=]+(.*)", re.IGNORECASE | re.MULTILINE)
+
+
+class Entry(NamedTuple):
+    hosts: list[str]  # the cluster's own first
+    path: Path
+    text: str
+
+
+def user_config() -> Path:
+    return Path(os.environ.get("HP_SSH_CONFIG") or "~/.ssh/config").expanduser()
+
+
+def include_line() -> str:
+    return f"Include {openssh.quoted(glob.escape(str(folder('ssh'))) + '/*.conf')}"
+
+
+def plan_entry(target: Target, user: str, identity: str | None) -> Entry:
+    """No instance id is written: the node is looked up at each connection."""
+    directory = look_up(target)
+    path = _entry_path(directory.name, directory.region, directory.account)
+    others = [other for other in folder("ssh").glob("*.conf") if other != path]
+    taken = {host.lower() for file in (user_config(), *others) for host in _hosts_in(file)}
+    alias = next(iter(_hosts_in(path)), None) or choose_alias(directory, taken)
+    names = dict.fromkeys(["controller", *(node.group for node in directory.nodes)])
+    hosts = [alias, *(f"{alias}_{name}" for name in names)]  # editors offer only the hosts that are spelt out
+    key = choose_key(identity)
+    helper = openssh.helper(target, directory.region, directory.account, key.file if identity else None)
+    settings = {"User": check_user(user), **openssh.proxy_settings(helper, "%n", key.file)}
+    lines = [
+        "# Written by `hp ssh-config`, which will overwrite any edit.",
+        f"Host {' '.join(hosts)} {alias}_*",
+        *(f"  {name} {value}" for name, value in settings.items()),
+    ]
+    return Entry(hosts, path, "\n".join(lines) + "\n")
+
+
+def choose_alias(directory: Directory, taken: Collection[str]) -> str:
+    """The shortest name that, with its nodes' names, hides no host that is there already."""
+    parts = (directory.name, directory.region, directory.account)
+    for alias in (".".join(parts[:length]) for length in (1, 2, 3)):
+        if not any(host.partition("_")[0] == alias.lower() for host in taken):
+            return alias
+    raise HyperPodError(f"{user_config()} already has a host {alias}", "remove or rename it")
+
+
+def write_entry(entry: Entry) -> None:
+    with locked("ssh-config"):
+        replace_file(entry.path, entry.text.encode())
+        _edit_user_config(include=True)
+
+
+def remove_entry(name: str, region: str, account: str) -> None:
+    with locked("ssh-config"):
+        _entry_path(name, region, account).unlink(missing_ok=True)
+        if not any(folder("ssh").glob("*.conf")):
+            _edit_user_config(include=False)
+
+
+def forget(target: Target) -> None:
+    """After teardown: close the open logins, and drop the cluster's entry, host keys and lookups."""
+    place = target.region, target.aws.account
+    gone = [seen for seen in sightings(target.name) if (seen.region, seen.account) == place]
+    for directory in gone:
+        openssh.close_masters(directory.cluster_id)
+        shutil.rmtree(folder("clusters", directory.cluster_id))
+    forget_lookups(target.name, {directory.arn for directory in gone})
+    remove_entry(target.name, *place)
+
+
+def with_include(config: bytes, line: bytes, include: bool) -> bytes:
+    """The line goes first, since below a `Host` it would belong to that host alone."""
+    lines = config.splitlines(keepends=True)
+    rest = [kept for kept in lines if kept.strip() != line]
+    if include:
+        return config if rest != lines else line + b"\n" + config
+    return b"".join(rest)
+
+
+def _edit_user_config(include: bool) -> None:
+    path = user_config().resolve()  # it is often a link into a repository of dotfiles
+    before = path.read_bytes() if path.exists() else b""
+    after = with_include(before, include_line().encode(), include)
+    if after != before:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(path, after, path.stat().st_mode if path.exists() else 0o600)
+
+
+def _entry_path(name: str, region: str, account: str) -> Path:
+    return folder("ssh") / f"{name}.{region}.{account}.conf"
+
+
+def _hosts_in(path: Path) -> list[str]:
+    text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+    return [host.strip('"') for line in _HOST_LINE.findall(text) for host in line.split()]

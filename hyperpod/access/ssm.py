@@ -1,0 +1,134 @@
+"""Sessions through Systems Manager, carried by AWS's own plugin."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from hyperpod.access.directory import Directory, Node
+from hyperpod.aws.session import Aws, error_code, is_denied
+from hyperpod.errors import HyperPodError
+
+PLUGIN = "session-manager-plugin"
+_INSTALLED_IN = ("/usr/local/sessionmanagerplugin/bin", "/opt/homebrew/bin")  # editors start ssh with a bare PATH
+_RESPONSE = "AWS_SSM_START_SESSION_RESPONSE"
+_READS_ENVIRONMENT_FROM = (1, 2, 536)
+_SCRIPT_SECONDS = 60
+_FRAMED = re.compile(r"^hp-begin$\n(.*)\n^hp-end (\d+)\.$", re.MULTILINE | re.DOTALL)
+
+
+class Unreachable(HyperPodError):
+    """The connection to a node was refused or lost."""
+
+
+class Session(NamedTuple):
+    """The plugin's command for a session that AWS has granted."""
+
+    argv: list[str]
+    env: dict[str, str]
+
+
+def find_plugin() -> str:
+    if path := shutil.which(PLUGIN, path=os.pathsep.join([*os.get_exec_path(), *_INSTALLED_IN])):
+        return path
+    raise HyperPodError(f"AWS's {PLUGIN} is not installed", "`hp doctor` prints the command that installs it")
+
+
+def start_ssh(aws: Aws, directory: Directory, node: Node) -> Session:
+    return _start(aws, directory, node, "AWS-StartSSHSession", {"portNumber": ["22"]})
+
+
+def run_script(aws: Aws, directory: Directory, node: Node, script: str, *arguments: str) -> str:
+    """Run one line of shell that is safe to repeat, and return what it printed.
+
+    This channel has no shell and no exit status, adds banners and may lose output, so the script frames its own.
+    """
+    framed = f'echo; echo hp-begin; ({script}) 2>&1; status=$?; echo; echo "hp-end $status."'
+    command = shlex.join(["/bin/sh", "-c", framed, "sh", *arguments])
+    for _ in range(3):
+        session = _start(aws, directory, node, "AWS-StartNonInteractiveCommand", {"command": [command]})
+        output = _converse(session)
+        if match := _FRAMED.search(output):
+            if match[2] != "0":
+                raise HyperPodError(f"{node.label}: {match[1].strip() or f'a command exited with {match[2]}'}")
+            return match[1]
+    last = output.strip().rpartition("\n")[2] or "no output"
+    raise Unreachable(f"{node.label} gave no complete answer over SSM, so the result is unknown ({last})", "try again")
+
+
+def _converse(session: Session) -> str:
+    # The plugin drops output once its stdin ends, and must keep its hands off the user's terminal.
+    with subprocess.Popen(
+        session.argv,
+        env=session.env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as plugin:
+        deadline = threading.Timer(_SCRIPT_SECONDS, plugin.kill)
+        deadline.start()
+        try:
+            assert plugin.stdout
+            return str(plugin.stdout.read())
+        finally:
+            deadline.cancel()
+            plugin.kill()
+
+
+def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters: dict[str, list[str]]) -> Session:
+    plugin = find_plugin()
+    client = aws.client("ssm", directory.region)
+    target = f"sagemaker-cluster:{directory.cluster_id}_{node.group}-{node.instance_id}"
+    try:
+        reply = client.start_session(Target=target, DocumentName=document, Parameters=parameters)
+    except Exception as error:
+        if refusal := _refusal(error, node, document):
+            raise refusal from error
+        raise
+    response = json.dumps({key: reply[key] for key in ("SessionId", "TokenValue", "StreamUrl")})
+    rest = [directory.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
+    rest.append(client.meta.endpoint_url)
+    if _reads_environment(plugin):
+        return Session([plugin, _RESPONSE, *rest], {**os.environ, _RESPONSE: response})
+    return Session([plugin, response, *rest], dict(os.environ))
+
+
+def _reads_environment(plugin: str) -> bool:
+    """Whether the token can stay out of `ps`. Builds from source all call themselves 1.2.0.0, so look inside too."""
+    if _RESPONSE.encode() in Path(plugin).read_bytes():
+        return True
+    version = subprocess.run([plugin, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+    return tuple(map(int, re.findall(r"\d+", version))) >= _READS_ENVIRONMENT_FROM
+
+
+def _refusal(error: Exception, node: Node, document: str) -> Unreachable | None:
+    if is_denied(error):
+        return Unreachable(
+            f"AWS denied you ssm:StartSession on {node.label} with the document {document}",
+            "ask for that permission; docs/permissions.md has the policy",
+        )
+    if error_code(error) in ("TargetNotConnected", "InvalidTarget", "ValidationException"):
+        return not_connected(node)
+    return None
+
+
+def not_connected(node: Node) -> Unreachable:
+    name = f"{node.label} ({node.instance_id})"
+    if node.status == "Pending":
+        return Unreachable(f"{name} is still booting", f"try again in a few minutes; `hp logs {node.label}` follows it")
+    if not node.running:
+        reason = f" ({node.message})" if node.message else ""
+        return Unreachable(f"{name} is in state {node.status}{reason}", "`hp nodes` shows when it is Running again")
+    return Unreachable(
+        f"{name} is running but not connected to SSM",
+        "if it has just started or rebooted, try again in a minute; otherwise check that its role allows ssmmessages "
+        "and that its subnet has a route to AWS",
+    )
