@@ -52,7 +52,7 @@ def place_in(resources: Mapping[str, Any], roles: Mapping[str, str], is_mine: Ca
                 mine = group["Name"] if is_mine(address) else mine
                 controller = controller or (address if roles.get(group["Name"]) == "controller" else "")
     slurm = resources.get("ClusterConfig", {}).get("SlurmConfig") or {}
-    if not (controller := controller or slurm.get("PrimaryControllerIp")):
+    if not (controller := controller or slurm.get("PrimaryControllerIp", "")):
         raise StepError("it lists no controller")
     if not mine and is_mine(controller):
         mine = next(name for name, role in roles.items() if role == "controller")

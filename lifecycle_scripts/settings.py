@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 INSTALLED = Path("/opt/hyperpod-kit")
 SETTINGS_FILE = "node_settings.json"
-LDAP_CERTIFICATE = "ldap-ca.pem"
 MOUNT = Path("/fsx")
 
 
@@ -31,6 +30,7 @@ class Ldap(NamedTuple):
     bind_secret: str  # an ARN
     schema: str
     allow_groups: dict[str, list[str]]
+    certificate: str = ""  # one of the files; without it, the public authorities
 
 
 class Settings(NamedTuple):

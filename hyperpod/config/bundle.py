@@ -1,18 +1,18 @@
 """What the nodes fetch from the scripts bucket."""
 
-import codecs
 import hashlib
 import json
+import re
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
 
 from hyperpod.config.model import Cluster, Deployed, Hook, Role
-from hyperpod.errors import HyperPodError
-from hyperpod.lifecycle_scripts.settings import LDAP_CERTIFICATE
+from hyperpod.config.text import read_text
 from hyperpod.names import SCRIPTS_PREFIX
 
+LDAP_CERTIFICATE = "ldap-ca.pem"
 RESULTS = "/results"  # jobs write there, linked or not
 
 
@@ -76,6 +76,7 @@ def users_revision(cluster: Cluster) -> str:
 def _wishes(cluster: Cluster) -> dict[str, Any]:
     ldap = cluster.ldap and {
         **{key: getattr(cluster.ldap, key) for key in ("uri", "search_base", "bind_dn", "bind_secret", "schema")},
+        "certificate": LDAP_CERTIFICATE if cluster.ldap.ca_certificate else "",
         "allow_groups": {role: list(groups) for role, groups in cluster.ldap.allow_groups.items()},
     }
     return {"cluster": cluster.name, "region": cluster.region, "managed": cluster.setup == "managed", "ldap": ldap}
@@ -91,19 +92,12 @@ def _controller_wishes(cluster: Cluster) -> dict[str, Any]:
 
 def _hook_file(number: int, hook: Hook) -> str:
     """Numbered, since two hooks may share a name, and plain, since it becomes an S3 key."""
-    name = "".join(
-        letter if letter.isascii() and (letter.isalnum() or letter in ".-") else "_" for letter in hook.path.name
-    )
-    return f"hooks/{number + 1:02}-{name}"
+    return f"hooks/{number + 1:02}-{re.sub('[^A-Za-z0-9.-]', '_', hook.path.name)}"
 
 
 def _read(path: Path) -> bytes:
-    """A script as the node needs it, however it was saved."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise HyperPodError(f"cannot read {path}: {error.strerror}", "correct its path in the cluster file") from None
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    """A script as the node needs it, whatever editor saved it."""
+    return read_text(path).encode()
 
 
 def _digests(cluster: Cluster) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
 from ..node import Node
-from ..settings import INSTALLED, LDAP_CERTIFICATE, MOUNT, Ldap
+from ..settings import INSTALLED, MOUNT, Ldap
 from ..systemd import start, systemctl, write_units
 from .ssh import SERVER_FILE, configure_server
 
@@ -38,7 +38,7 @@ def join_directory(node: Node) -> None:
     from ..logins import read_login
 
     _, password = read_login(ldap.bind_secret)
-    certificate = INSTALLED / LDAP_CERTIFICATE if LDAP_CERTIFICATE in node.settings.files else PUBLIC_AUTHORITIES
+    certificate = INSTALLED / ldap.certificate if ldap.certificate else PUBLIC_AUTHORITIES
     try:
         check_bind(ldap.uri, ldap.bind_dn, password, certificate)
     except OSError as error:  # SSSD keeps trying, so an outage need not cost a node

@@ -58,7 +58,7 @@ def _follow(process: "subprocess.Popen[bytes]", output: IO[str], seconds: float,
     deadline, unfinished, status = time.monotonic() + seconds, "", None
     while status is None and time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
-            status = process.wait(0.5)
+            status = process.wait(min(seconds, 0.5))
         lines, _, unfinished = (unfinished + output.read()).rpartition("\n")
         node.say(quoted(lines))
     if status is None:

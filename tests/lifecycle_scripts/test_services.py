@@ -1,0 +1,170 @@
+import configparser
+import json
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from hyperpod.lifecycle_scripts import systemd
+from hyperpod.lifecycle_scripts.host import StepError
+from hyperpod.lifecycle_scripts.settings import Ldap
+from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, pyxis, slurm, upkeep
+
+PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
+
+
+@pytest.mark.parametrize(
+    ("conf", "named"),
+    [
+        ("ClusterName=a\nSlurmctldHost=ip-10-0-0-1(10.0.0.1)\n", True),
+        ("SlurmctldHost=ip-10-0-0-12(10.0.0.12)\n", False),
+        ("#SlurmctldHost=x(10.0.0.1)\nNodeName=n NodeAddr=10.0.0.1\n", False),
+    ],
+)
+def test_slurm_conf_must_name_this_very_address(conf, named):
+    assert slurm.names_controller(conf, "10.0.0.1") is named
+
+
+@pytest.mark.parametrize("end", [" $SLURMD_OPTIONS", " ${SLURMD_OPTIONS}", " --conf-server 10.9.9.9", ""])
+def test_slurmd_is_pointed_at_the_controller_and_keeps_other_variables(end):
+    unit = "ExecStart=/opt/slurm/sbin/slurmd -D{}\nExecReload=/bin/kill -HUP $MAINPID\n"
+    assert slurm.pointed_at(unit.format(end), "10.0.0.1") == unit.format(" --conf-server 10.0.0.1")
+
+
+def test_slurmctld_is_given_ten_minutes_and_then_explains_itself(monkeypatch, node_clock):
+    def refuse(_):
+        raise StepError("DOWN")
+
+    monkeypatch.setattr(slurm, "run", refuse)
+    monkeypatch.setattr(slurm, "read_file", lambda _: "fatal: bad topology")
+    with pytest.raises(StepError, match="waited 600 s for slurmctld") as caught:
+        slurm.wait_until_answering("slurmctld", ["scontrol", "ping"])
+    assert "bad topology" in caught.value.output
+
+
+def test_slurmdbd_keeps_the_images_settings_but_not_its_placeholders():
+    template = "LogFile=/var/log/x\nStorageUser=$SLURM_DB_USER\nstoragepass=$SLURM_DB_PASSWORD\n"
+    conf = accounting.dbd_conf(template, "db.example.com:3307", "pw")
+    assert "$" not in conf
+    wanted = {"logfile": "/var/log/x", "storagehost": "db.example.com", "storageport": "3307", "storagepass": "pw"}
+    assert wanted.items() <= accounting.values(conf).items()
+
+
+def test_accounting_conf_repeats_nothing():
+    once = accounting.accounting_conf("GresTypes=gpu,neuron\n", "", "10.0.0.1", "8")
+    assert "GresTypes" not in once
+    assert "FirstJobId=8\n" in once
+    assert accounting.accounting_conf("GresTypes=gpu,neuron\n", once, "10.0.0.1", "9") == once
+
+
+@pytest.mark.parametrize(
+    "plugstack",
+    [
+        "",
+        "include {0}/d/*",
+        f"required {PLUGIN}",
+        f"optional {PLUGIN}\ninclude {{0}}/d/pyxis.conf",
+        f"#required {PLUGIN}",
+    ],
+)
+def test_pyxis_is_loaded_exactly_once(tmp_path, plugstack):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/pyxis.conf").write_text(f"required {PLUGIN}\n")
+    (tmp_path / "d/resume.conf").write_text("required resume.so\n")
+    file = tmp_path / "plugstack.conf"
+    file.write_text(plugstack.format(tmp_path))
+    once = pyxis.with_pyxis(list(pyxis.expanded(file)), PLUGIN)
+    others = [f"include {tmp_path}/d/resume.conf"] if "*" in plugstack else []
+    assert [line for line in once.splitlines() if line[0] != "#"] == [*others, f"required {PLUGIN}"]
+    file.write_text(once)
+    assert pyxis.with_pyxis(list(pyxis.expanded(file)), PLUGIN) == once
+
+
+def test_a_pyxis_that_does_not_load_is_taken_out_and_reported(tmp_path, monkeypatch, node, program):
+    program("srun", "echo 'Incompatible plugin version' >&2; exit 1")
+    monkeypatch.setattr(pyxis, "PLUGSTACK", tmp_path / "plugstack.conf")
+    monkeypatch.setattr(pyxis, "find_plugin", lambda: PLUGIN)
+    pyxis.load_once(node)
+    assert pyxis.PLUGSTACK.read_text() == ""
+    assert node.status.lacks == ["pyxis"]
+    assert "Incompatible plugin version" in node.status.warnings[0]
+
+
+@pytest.fixture
+def image(tmp_path, monkeypatch, program):
+    """A node's container programs, whose files are in `tmp_path`."""
+    for name in ("ENROOT_CONF", "DOCKER_CONF", "CONTAINERD_CONF"):
+        monkeypatch.setattr(containers, name, tmp_path / name)
+    monkeypatch.setattr(systemd, "UNITS", tmp_path)
+    monkeypatch.setattr(containers, "find_plugin", lambda: "")
+    program("systemctl", "")
+    program("enroot", "")
+    program("docker", """[ $1 = ps ] && exec cat running; sed -n 's/.*"data-root": "\\(.*\\)"/\\1/p' DOCKER_CONF""")
+    (tmp_path / "running").touch()
+    containers.ENROOT_CONF.write_text("#ENROOT_TEMP_PATH /tmp\nENROOT_DATA_PATH    /old\nENROOT_MOUNT_HOME no\n")
+    containers.DOCKER_CONF.write_text('{"runtimes": {"nvidia": {}}}')
+    containers.CONTAINERD_CONF.write_text('#root = "/var/lib/containerd"\nversion = 2\n[plugins.x]\n  root = "own"\n')
+
+
+@pytest.mark.parametrize("mounts", [["/opt/dlami/nvme", "/opt/sagemaker"], ["/opt/sagemaker"], []])
+def test_containers_are_stored_on_the_best_disk(image, node, monkeypatch, mounts):
+    monkeypatch.setattr(os.path, "ismount", lambda path: str(path) in mounts)
+    containers.place_storage(node)
+    disk = [*mounts, "/var/lib"][0]
+    active = [line.split(None, 1) for line in containers.ENROOT_CONF.read_text().splitlines() if line[0] != "#"]
+    assert [path.startswith(f"{disk}/enroot/") for name, path in active if name.endswith("PATH")] == [True] * 4
+    assert (node.status.lacks, node.status.warnings) == (["pyxis"], [])
+    if mounts:
+        docker = json.loads(containers.DOCKER_CONF.read_text())
+        assert docker == {"runtimes": {"nvidia": {}}, "data-root": f"{disk}/docker"}
+        containerd = tomllib.loads(containers.CONTAINERD_CONF.read_text())
+        assert containerd == {"root": f"{disk}/containerd", "version": 2, "plugins": {"x": {"root": "own"}}}
+
+
+def test_docker_is_not_moved_under_a_running_container(image, node, monkeypatch, tmp_path):
+    monkeypatch.setattr(os.path, "ismount", lambda _: True)
+    (tmp_path / "running").write_text("abc123\n")
+    containers.place_storage(node)
+    assert "data-root" not in containers.DOCKER_CONF.read_text()
+    assert "would stop the containers" in node.status.warnings[0]
+
+
+def test_the_kernel_lustre_and_the_driver_are_held():
+    fragile = [
+        "linux-image-aws",
+        "lustre-client-modules-aws",
+        "nvidia-fabricmanager-580",
+        "libnvidia-compute-580:amd64",
+    ]
+    listing = "".join(f"ii  {name}\n" for name in [*fragile, "linux-libc-dev", "nvidia-container-toolkit"])
+    assert upkeep.to_hold(listing + "hi  linux-aws\nrc  linux-image-old\n") == fragile
+
+
+@pytest.mark.parametrize(("present", "failures", "installs"), [(True, 0, 0), (False, 2, 3), (False, 999, None)])
+def test_sssd_is_installed_only_if_missing_and_apt_is_retried(
+    tmp_path, monkeypatch, node, node_clock, program, present, failures, installs
+):
+    monkeypatch.setattr(directory, "PACKAGES", {"sssd-ldap": str(tmp_path if present else tmp_path / "absent")})
+    (tmp_path / "installs").touch()
+    program(
+        "apt-get", f'case "$*" in *update) exit 100;; esac; echo >> installs; [ $(wc -l < installs) -gt {failures} ]'
+    )
+    if installs is None:
+        with pytest.raises(StepError, match="for apt to install SSSD"):
+            directory.install_missing(node, seconds=0.1)
+    else:
+        directory.install_missing(node)
+        assert len((tmp_path / "installs").read_text()) == installs
+
+
+@pytest.mark.parametrize(
+    ("allowed", "provider"), [({}, "permit"), ({"worker": ["a b", "c"]}, "simple"), ({"login": ["c"]}, "deny")]
+)
+def test_sssd_always_uses_tls_and_admits_by_role(allowed, provider):
+    conf = configparser.ConfigParser(interpolation=None)
+    conf.read_string(directory.sssd_conf(Ldap("ldap://d", "dc=x", "cn=r", "", "ad", allowed), "worker", "p", Path("c")))
+    domain = conf["domain/directory"]
+    assert (domain["ldap_id_use_start_tls"], domain["ldap_tls_reqcert"]) == ("True", "demand")
+    assert domain["access_provider"] == provider
+    assert domain.get("simple_allow_groups") == ("a b, c" if provider == "simple" else None)
