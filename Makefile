@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := hyperpod infra cli lifecycle_scripts
+# Without compiled files, every start of Pulumi or `hp` takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup system-packages demo lint test test-full
+
+setup: .venv/installed
+	@$(BIN)/python -m compileall -q $(SOURCE)
+	@$(BIN)/python -m hyperpod.sandbox
+
+system-packages:
+	@PYTHON=$(PYTHON) scripts/install-system-packages
+
+.venv/installed: pyproject.toml | system-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --editable '.[sandbox,dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/hp rehearse -f examples/reference/cluster.yaml
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy $(SOURCE)
+	grep -rlIE --exclude='*.py' '^#!.*\b(ba)?sh$$' $(SOURCE) .ci benchmarks examples scripts tests | xargs shellcheck
+
+test: lint
+	$(BIN)/pytest --numprocesses 3
+
+test-full: lint
+	$(BIN)/pytest --numprocesses 3 --full

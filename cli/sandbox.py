@@ -1,0 +1,70 @@
+import contextlib
+import json
+import os
+import signal
+from typing import Annotated, Any
+
+import typer
+
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.sandbox.control import Sandbox
+
+from .output import say
+
+app = typer.Typer()
+verbs = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(verbs, name="sandbox", help="Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
+
+
+@verbs.command()
+def start() -> None:
+    """Start the sandbox and print its address. Example: hp sandbox start"""
+    sandbox = Sandbox()
+    say("The sandbox is running." if sandbox.start(say) else "The sandbox was running already.")
+    say("Use it with `hp sandbox exec -- COMMAND`; end it with `hp sandbox stop`.")
+    print(sandbox.url)
+
+
+@verbs.command()
+def stop() -> None:
+    """Stop the sandbox and delete all that is in it. Example: hp sandbox stop"""
+    say("The sandbox has stopped." if Sandbox().stop() else "No sandbox was running.")
+
+
+@verbs.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(command: Annotated[list[str], typer.Argument(metavar="COMMAND...")]) -> None:
+    """Run a command against the sandbox. Example: hp sandbox exec -- pulumi up"""
+    environment = Sandbox().environment()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    try:
+        os.execvpe(command[0], command, environment)
+    except (FileNotFoundError, ValueError):
+        raise HyperPodError(f"there is no program {command[0]!r}") from None
+
+
+@verbs.command()
+def fault(
+    switches: Annotated[list[str] | None, typer.Argument(metavar="[SWITCH=VALUE]...")] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only for this cluster.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="First turn every switch off.")] = False,
+) -> None:
+    """Make the sandbox slow, or make it fail. Example: hp sandbox fault fail_create=capacity
+
+    A value is JSON or plain text; null turns a switch off. Without arguments, this lists the switches.
+    """
+    sandbox = Sandbox()
+    if switches or reset:
+        sandbox.set_faults({**dict(map(parse_switch, switches or [])), "scope": cluster, "reset": reset})
+    else:
+        from hyperpod.sandbox.cloud.faults import SWITCHES
+
+        print("\n".join(SWITCHES))
+
+
+def parse_switch(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"{text!r} has no value", "write SWITCH=VALUE, such as fail_create=capacity")
+    with contextlib.suppress(json.JSONDecodeError):
+        return name, json.loads(value)
+    return name, value
