@@ -1,0 +1,1 @@
+export PATH=$PATH:/opt/slurm/bin:/opt/slurm/sbin
