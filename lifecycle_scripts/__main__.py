@@ -15,7 +15,21 @@ from .log import log, quoted
 from .node import Node, find_place
 from .settings import INSTALLED, SETTINGS_FILE, Settings, load_settings
 from .status import Status
-from .steps import accounting, accounts, containers, directory, folders, homes, hooks, mount, pyxis, slurm, ssh, upkeep
+from .steps import (
+    accounting,
+    accounts,
+    containers,
+    directory,
+    folders,
+    homes,
+    hooks,
+    login,
+    mount,
+    pyxis,
+    slurm,
+    ssh,
+    upkeep,
+)
 
 Step = tuple[str, Callable[[Node], None]]
 
@@ -35,6 +49,7 @@ STEPS = (
     ("accounting", accounting.start_accounting, CONTROLLER),
     ("slurmctld", slurm.start_controller, CONTROLLER),
     ("slurmd", slurm.start_slurmd, ("login", "worker")),
+    ("no-jobs", login.take_no_jobs, ("login",)),
     ("slurm-users", accounting.add_slurm_users, CONTROLLER),
     ("idle-timer", upkeep.watch_idleness, CONTROLLER),
 )

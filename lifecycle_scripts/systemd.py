@@ -6,6 +6,7 @@ from pathlib import Path
 from .host import StepError, run, succeeds, write_file
 from .settings import INSTALLED
 
+PATH = "/opt/slurm/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 UNITS = Path("/etc/systemd/system")
 
 
@@ -37,8 +38,14 @@ def write_units(units: dict[str, str]) -> bool:
 
 def start(unit: str, *, restart: bool = False, wait: bool = True) -> None:
     """Have a unit run now and after each reboot."""
-    systemctl("enable", "--no-reload", unit)
+    systemctl("enable", unit)
     systemctl("restart" if restart else "start", *(() if wait else ("--no-block",)), unit)
+
+
+def module_command(module: str, *variables: str) -> str:
+    """The command line with which systemd or PAM runs one of our modules."""
+    python = f"{sys.executable} -m lifecycle_scripts.{module}"
+    return " ".join([f"/usr/bin/env -C {INSTALLED} PATH={PATH}", *variables, python])
 
 
 def every_minute(name: str, description: str, module: str, wanted: bool) -> None:
@@ -53,10 +60,8 @@ Description={description}
 
 [Service]
 Type=oneshot
-WorkingDirectory={INSTALLED}
 StateDirectory=hyperpod-kit
-Environment=PATH=/opt/slurm/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
-ExecStart={sys.executable} -m lifecycle_scripts.{module}
+ExecStart={module_command(module)}
 TimeoutStartSec=1h
 """
     timer = """\

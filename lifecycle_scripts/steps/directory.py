@@ -2,13 +2,12 @@
 
 import glob
 import re
-import sys
 from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
 from ..node import Node
 from ..settings import INSTALLED, MOUNT, Ldap
-from ..systemd import start, systemctl, write_units
+from ..systemd import module_command, start, systemctl, write_units
 from .ssh import SERVER_FILE, configure_server
 
 SSSD_CONF = Path("/etc/sssd/sssd.conf")
@@ -27,7 +26,7 @@ PACKAGES = {
 # First in the file: further down, pam_env has read variables that the user chose.
 MAKE_HOME = f"""\
 session [success=1 default=ignore] pam_localuser.so
-session optional pam_exec.so /usr/bin/env -C {INSTALLED} {sys.executable} -m lifecycle_scripts.steps.homes
+session optional pam_exec.so {module_command("steps.homes")}
 """
 
 

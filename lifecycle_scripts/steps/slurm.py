@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
 from ..node import Node
-from ..systemd import UNITS, is_active, journal, start, systemctl, write_units
+from ..systemd import UNITS, is_active, journal, module_command, start, systemctl, write_units
 
 SLURM_ETC = Path("/opt/slurm/etc")
 SLURM_CONF = SLURM_ETC / "slurm.conf"
@@ -15,16 +15,12 @@ KEEP_TRYING = """\
 [Unit]
 StartLimitIntervalSec=0
 After=remote-fs.target
+Wants=munge.service
 
 [Service]
 Restart=on-failure
 RestartSec={seconds}
 RuntimeDirectoryPreserve=yes
-"""
-# HyperPod may list a login node in a partition, now or later. It is drained before it can register.
-TAKE_NO_JOBS = """\
-ExecStartPre=-/usr/bin/env SLURM_CONF_SERVER={controller} timeout 60 \\
-    /opt/slurm/bin/scontrol update nodename=%l state=drain "reason=login node"
 """
 
 
@@ -64,7 +60,8 @@ def start_slurmd(node: Node) -> None:
     # A login node's slurmd fetches the configuration and, unless HyperPod lists the node, exits.
     drop_in = KEEP_TRYING.format(seconds=30 if node.role == "login" else 2)
     if node.role == "login":
-        drop_in += TAKE_NO_JOBS.format(controller=node.controller_ip)
+        drain = module_command("steps.login", f"SLURM_CONF_SERVER={node.controller_ip}")
+        drop_in += f"ExecStartPre=-{drain}\n"  # before it can register
     if not node.settings.managed:
         _set_aside("slurmctld")
         unit = UNITS / "slurmd.service"

@@ -94,7 +94,7 @@ def test_a_failed_step_logs_its_output_and_then_its_cause(tmp_path, monkeypatch,
 def test_hooks_come_last_and_only_on_their_roles(settings):
     settings = settings._replace(hooks=[Hook("a.sh", "hooks/01-a.sh", ["worker"], 5)])
     assert [name for name, _ in setup.plan(settings, "worker", only_users=False)][-2:] == ["slurmd", "hook:a.sh"]
-    assert [name for name, _ in setup.plan(settings, "login", only_users=False)][-1] == "slurmd"
+    assert [name for name, _ in setup.plan(settings, "login", only_users=False)][-1] == "no-jobs"
     assert [name for name, _ in setup.plan(settings, "worker", only_users=True)] == ["accounts", "homes", "ssh"]
 
 

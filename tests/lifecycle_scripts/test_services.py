@@ -9,7 +9,7 @@ import pytest
 from hyperpod.lifecycle_scripts import systemd
 from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.settings import Ldap
-from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, pyxis, slurm, upkeep
+from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, login, pyxis, slurm, upkeep
 
 PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
 
@@ -30,6 +30,20 @@ def test_slurm_conf_must_name_this_very_address(conf, named):
 def test_slurmd_is_pointed_at_the_controller_and_keeps_other_variables(end):
     unit = "ExecStart=/opt/slurm/sbin/slurmd -D{}\nExecReload=/bin/kill -HUP $MAINPID\n"
     assert slurm.pointed_at(unit.format(end), "10.0.0.1") == unit.format(" --conf-server 10.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("listing", "drain"),
+    [
+        ("", False),
+        ("idle none", True),
+        ("down* Not responding", True),
+        ("drained x", False),
+        ("fail Action:Replace", False),
+    ],
+)
+def test_a_listed_login_node_is_drained_unless_hyperpod_was_asked_to_act(listing, drain):
+    assert login.needs_draining(listing) is drain
 
 
 def test_slurmctld_is_given_ten_minutes_and_then_explains_itself(monkeypatch, node_clock):
