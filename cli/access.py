@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from hyperpod.access.connection import DEFAULT_USER, connect
 from hyperpod.access.directory import Node
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
 from .options import DryRun, Json, targeted
@@ -53,7 +53,7 @@ def remote_command(ctx: typer.Context) -> list[str]:
 def ssh(
     target: Target,
     ctx: typer.Context,
-    node: Annotated[str | None, Argument(metavar="[NODE]", help=NODE_HELP)] = None,
+    node: Annotated[str | None, Argument(metavar="NODE", help=NODE_HELP)] = None,
     user: User = DEFAULT_USER,
     identity: Identity = None,
     tty: Annotated[bool | None, Option("--tty/--no-tty", "-t/-T", help="Force a terminal, or none.")] = None,
@@ -180,8 +180,6 @@ def cp(
     hp cp train.py configs :project/
     hp cp :/fsx/ubuntu/exp/last.ckpt .
     """
-    from pathlib import Path
-
     from hyperpod.access.transfer import download, upload
 
     *sources, destination = paths
@@ -189,8 +187,7 @@ def cp(
         raise UsageError("either the sources or the destination must be on the cluster", "hp cp FILE :FOLDER/")
     connection = connect(target, node, user=user, identity=identity)
     if destination.startswith(":"):
-        local = [Path(source) for source in sources]
-        copy = upload(connection, local, destination[1:], say=say, dry_run=dry_run)
+        copy = upload(connection, sources, destination[1:], say=say, dry_run=dry_run)
     else:
         copy = download(connection, [source[1:] for source in sources], destination, say=say, dry_run=dry_run)
     say(f"{'Would copy' if dry_run else 'Copied'} {copy}")
@@ -211,13 +208,10 @@ def forward(
     hp forward 6006
     hp forward 9000:8888 --node workers/2
     """
-    from hyperpod.access.forward import forwarding, parse_ports
+    from hyperpod.access.forward import check_free, forward_command, parse_ports
 
-    pairs = [parse_ports(text) for text in ports]
+    forwards = [check_free(parse_ports(text)) for text in ports]
     connection = connect(target, node, user=user, identity=identity)
-    with forwarding(connection, pairs) as (opened, wait):
-        for local, remote in opened:
-            print(f"http://127.0.0.1:{local}", flush=True)
-            say(f"leads to port {remote} on {connection.node.label}; Ctrl-C closes it")
-        wait()
-    raise HyperPodError(f"the connection to {connection.node.label} was lost", "run the command again")
+    argv = forward_command(connection, forwards)
+    say(f"Forwarding to {connection.node.label} until Ctrl-C.")
+    _become(argv)

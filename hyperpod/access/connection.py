@@ -65,11 +65,13 @@ class Connection:
             self.check(result, argv[0])
         return result
 
-    def call(self, program: Path, request: object, *, sudo: bool = False, timeout: float | None = None) -> Any:
+    def call(
+        self, program: Path, request: object, *, sudo: bool = False, timeout: float | None = None, name: str = ""
+    ) -> Any:
         """Run a standard-library Python file on the node, with a JSON request on stdin and its reply on stdout."""
         argv, source = python_command(program, sudo=sudo)
-        result = self._run(argv, source + json.dumps(request).encode(), timeout, program.name)
-        self.check(result, program.name)
+        result = self._run(argv, source + json.dumps(request).encode(), timeout, name or program.name)
+        self.check(result, name or program.name)
         return json.loads(result.stdout.partition(REPLY)[2])
 
     def popen(self, argv: Sequence[str], **popen_kwargs: Any) -> subprocess.Popen[bytes]:
@@ -101,12 +103,12 @@ class Connection:
         options = self.ssh_options()
         return ["ssh", *options, "-tt" if tty else "-T", self.host, *([shell_line(argv)] if argv else [])]
 
-    def ssh_options(self) -> list[str]:
+    def ssh_options(self, **changes: str) -> list[str]:
         """Log in if need be, and return the options with which ssh or scp share that login."""
         if not openssh.is_listening(self._master):
             with locked(f"login-{self._master.name}"):
                 self._log_in()
-        return openssh.arguments(self._settings())
+        return openssh.arguments(self._settings() | changes)
 
     @property
     def host(self) -> str:
@@ -174,7 +176,7 @@ class Connection:
 def connect(
     target: Target, node: str | None = None, *, user: str = DEFAULT_USER, identity: str | Path | None = None
 ) -> Connection:
-    """`node` is a group, a role, `group/2`, a Slurm name or an instance id; by default a login node or the controller."""
+    """`node` is a group, a role, `group/2`, a Slurm name or an id. None is a login node, else the controller."""
     return Connection(target, node, user, identity)
 
 

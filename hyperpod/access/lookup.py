@@ -43,7 +43,7 @@ def look_up(target: Target) -> Directory:
     if earlier and earlier.roles.keys() == groups.keys() and all(earlier.roles.values()):
         roles = earlier.roles  # a group's role can never change
     else:
-        roles = _roles(target.aws, description, directory)
+        roles = group_roles(target.aws, description, directory)
     nodes = [node._replace(role=roles.get(node.group, "")) for node in nodes]
     return remember(target, directory._replace(roles=roles, nodes=numbered(nodes)))
 
@@ -119,7 +119,7 @@ def _node(summary: dict[str, Any], hostnames: dict[str, str]) -> Node:
     )
 
 
-def _roles(aws: Aws, description: Description, directory: Directory) -> dict[str, str]:
+def group_roles(aws: Aws, description: Description, directory: Directory) -> dict[str, str]:
     """The API knows the roles only if the request gave them; otherwise they are in a file."""
     groups = description["InstanceGroups"]
     declared = {group["InstanceGroupName"]: group.get("SlurmConfig", {}).get("NodeType") for group in groups}

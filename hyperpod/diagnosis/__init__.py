@@ -1,0 +1,1 @@
+"""Finding out what is wrong, and saying what to do about it."""
