@@ -88,7 +88,7 @@ def _public_keys(given: str, folder: Path) -> list[str]:
         try:
             text, origin = read_text(beside(folder, given)), f" (in {given})"
         except FindingsError as error:
-            raise ValueError(f"is in {given[:70]!r}, but {error.findings[0].message}") from None
+            raise ValueError(f"should be in the file {given[:70]!r}: {error.findings[0].message}") from None
     if "PRIVATE KEY" in text:
         raise ValueError(f"is a private key{origin}, which must never leave its owner's machine")
     keys = [" ".join(line.split()) for line in text.split("\n") if line.strip() and not line.startswith("#")]
@@ -121,7 +121,7 @@ def _missing_files(cluster: Cluster, folder: Path) -> Iterator[Finding]:
         try:
             text = read_text(path)
         except FindingsError as error:
-            message = f"{path} must be a PEM certificate, but {error.findings[0].message}"
+            message = f"{path} must be a PEM certificate: {error.findings[0].message}"
             yield Finding.error(message, relative, "ldap.ca_certificate")
             return
         if "-----BEGIN CERTIFICATE-----" not in text or "PRIVATE KEY" in text:

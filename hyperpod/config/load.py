@@ -33,7 +33,12 @@ def load_cluster(path: Path) -> Cluster:
 
 def parse_cluster(data: Mapping[str, Any], folder: Path = Path()) -> Cluster:
     """The same from Python values, for programs of one's own. Paths in it start from `folder`."""
-    return _or_raise(_check(Document("", json.loads(json.dumps(data, default=str))), folder))
+    return _or_raise(check_data(data, folder))
+
+
+def check_data(data: Mapping[str, Any], folder: Path) -> Checked:
+    """With no lines to point to, findings name keys."""
+    return _check(Document("", json.loads(json.dumps(data, default=str))), folder)
 
 
 def check_file(path: Path) -> Checked:
@@ -84,7 +89,7 @@ def _with_users_file(document: Document, folder: Path) -> tuple[Any, dict[str, s
     try:
         entries, findings = parse_shared_users(read_text(path), str(path))
     except FindingsError as error:
-        message = f"`users` names the file {path}, but {error.findings[0].message}"
+        message = f"`users` names the file {path}: {error.findings[0].message}"
         fix = "give a list, or the path of a UTF-8 shared_users.txt from the cluster file's folder"
         entries, findings = {}, [Finding.error(message, fix, document.where("users"))]
     places = {f"users[{index}]": place for index, place in enumerate(entries)}

@@ -7,6 +7,7 @@ from hyperpod import names
 from hyperpod.config.model import Cluster, Deployed, Group
 
 ENTRY_SCRIPT = "on_create.sh"
+PLACEHOLDER_MOUNT_NAME = "xxxxxxxx"
 NODE_TYPES = {"controller": "Controller", "login": "Login", "worker": "Compute"}
 
 
@@ -104,7 +105,7 @@ def placeholders(cluster: Cluster) -> Deployed:
         security_group=cluster.network.security_group or f"sg-{zeros}",
         fsx_id=fsx_id,
         fsx_dns_name=fsx_dns_name(fsx_id, cluster.region),
-        fsx_mount_name="xxxxxxxx",
+        fsx_mount_name=PLACEHOLDER_MOUNT_NAME,
         controller_role="arn:aws:iam::000000000000:role/placeholder-controller",
         node_role="arn:aws:iam::000000000000:role/placeholder-node",
         scripts_bucket="placeholder-scripts",

@@ -16,6 +16,7 @@ from hyperpod.config.users import check_homes, check_users
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, MOUNT
 
+RESERVED_TAGS = ("aws:", CLUSTER_TAG.partition(":")[0] + ":")
 THROUGHPUTS = {"PERSISTENT_2": (125, 250, 500, 1000), "PERSISTENT_1": (50, 100, 200), "SCRATCH_2": ()}
 _REFUSED_RANGES = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4")
 _DOCKER_RANGE = "172.17.0.0/16"
@@ -151,7 +152,6 @@ def check_links(cluster: Cluster) -> Iterator[Finding]:
 
 
 def check_tags(cluster: Cluster) -> Iterator[Finding]:
-    reserved = ("aws:", CLUSTER_TAG.partition(":")[0] + ":")
     seen = set()
     for key, value in cluster.tags.items():
         where = f"tags.{key}"
@@ -159,8 +159,8 @@ def check_tags(cluster: Cluster) -> Iterator[Finding]:
         if odd:
             message = f"tag {key!r}: {value!r} holds {odd[0]!r}, which AWS refuses"
             yield Finding.error(message, "use letters, digits, spaces and _ . : / = + - @", where)
-        elif key.lower().startswith(reserved):
-            yield Finding.error(f"tag {key!r} has a reserved prefix", f"avoid {' and '.join(reserved)}", where)
+        elif key.lower().startswith(RESERVED_TAGS):
+            yield Finding.error(f"tag {key!r} has a reserved prefix", f"avoid {' and '.join(RESERVED_TAGS)}", where)
         elif key.lower() in seen:
             yield Finding.error(f"tag {key!r} differs from another only in case, which IAM refuses", "keep one", where)
         seen.add(key.lower())

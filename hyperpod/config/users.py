@@ -61,9 +61,6 @@ def check_users(cluster: Cluster) -> Iterator[Finding]:
         elif user.uid in uids or user.uid in _NOBODY:
             message = f"{user.name!r} has uid {user.uid}, which belongs to {uids.get(user.uid, 'nobody')!r}"
             yield Finding.error(message, "give the newer user a `uid` of their own", f"{where}.uid")
-        elif user.uid < 1010:
-            message = f"uid {user.uid} of {user.name!r} may be taken on the nodes, by ssm-user for one"
-            yield Finding.warning(message, "choose a uid from 2001 up", f"{where}.uid")
         names.setdefault(user.name, user)
         uids.setdefault(user.uid, user.name)
 

@@ -23,7 +23,6 @@ class Node:
     column: int  # from 0
     plain: bool = False  # an unquoted scalar, which may be a number, a boolean or null
     flow: bool = False  # a collection in brackets or braces
-    anchored: bool = False  # an alias may repeat it elsewhere
     size: int = 1
     depth: int = 1
 
@@ -76,7 +75,7 @@ class _Composer:
             node.size += sum(child.size for child in children)
             node.depth += max((child.depth for child in children), default=0)
         if event.anchor:
-            self.anchors[event.anchor], node.anchored = node, True
+            self.anchors[event.anchor] = node
 
     def mapping(self, children: list[Node]) -> dict[str, tuple[Node, Node]]:
         entries: dict[str, tuple[Node, Node]] = {}
