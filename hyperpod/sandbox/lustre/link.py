@@ -118,7 +118,7 @@ class Link:
         try:
             reply = self._s3.get_object(Bucket=self._bucket, Key=self._prefix + path)
         except self._s3.exceptions.NoSuchKey:
-            if "DELETED" in events and path and self._agreed.pop(path, None):
+            if "DELETED" in events and path and self._agreed.pop(path, None) is not None:
                 files.remove(place)
             return
         with reply["Body"] as body:
@@ -137,7 +137,7 @@ class Link:
         if len(key.encode()) > 1024:
             raise ValueError("the key is longer than 1024 bytes")
         if not files.exists(place, path):
-            if "DELETED" in events and self._agreed.pop(path, None):
+            if "DELETED" in events and self._agreed.pop(path, None) is not None:
                 self._s3.delete_object(Bucket=self._bucket, Key=key)
             return
         if ("CHANGED" if agreed else "NEW") not in events:

@@ -1,0 +1,207 @@
+"""Bringing files back from S3."""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hyperpod.data.browse import Found, browse_existing
+from hyperpod.data.ledger import Ledger
+from hyperpod.data.places import Origin, find_origin
+from hyperpod.data.posix import read_posix, usable_mode
+from hyperpod.data.progress import Progress, count_text, size_text, some
+from hyperpod.data.s3 import S3, Task
+from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, file_checksum, get, head, stored
+from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded, is_path, parents
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+
+class PullOptions(NamedTuple):
+    exclude: Sequence[str] = ()
+    wait: float = 60  # for pending exports; 0 leaves the cluster out of it
+    dry_run: bool = False
+
+
+class Pulled(NamedTuple):
+    destination: str
+    fetched: list[str]
+    size: int
+    unchanged: int
+
+
+def pull(target: Target, source: str, destination: str | None, options: PullOptions, progress: Progress) -> Pulled:
+    """Copy what is at `source` into the folder `destination`, by default one of the same name."""
+    origin, s3, excluded = find_origin(target, source), S3(target.aws), exclusion(options.exclude)
+    behind = _await_exports(target, s3, origin, excluded, options, progress)
+    try:
+        found, single = browse_existing(s3, origin)
+    except HyperPodError:
+        _refuse_if_behind(behind)
+        raise
+    name = origin.path.rstrip("/").rpartition("/")[2]
+    root = destination or ("." if single or not is_path(name) else name)
+    if single and not root.endswith("/") and not os.path.isdir(root):
+        root, name = os.path.split(root)
+        found = [found[0]._replace(path=name)]
+    wanted = [entry for entry in found if entry.path and not is_excluded(excluded, entry.path)]
+    pulled = _Pull(s3, root or ".", Ledger("pull", origin.layers[0].url, os.path.abspath(root)), progress)
+    result = pulled.run(wanted, options.dry_run)
+    _refuse_if_behind(behind)
+    return result
+
+
+def _await_exports(
+    target: Target, s3: S3, origin: Origin, excluded: Excluded | None, options: PullOptions, progress: Progress
+) -> list[str]:
+    """Give what a job has just written time to reach S3, and return what has not."""
+    if not (origin.storage.running and options.wait):
+        return []
+    from hyperpod.data.lustre import Lustre
+    from hyperpod.data.status import layer_root, sizes_in_s3, unexported
+
+    lustre, behind, start = Lustre(target), list[str](), time.monotonic()
+    for layer in origin.layers:
+        root, left = layer_root(origin.path, layer), None
+        while True:
+            try:
+                files = lustre.survey(root)
+            except HyperPodError as error:
+                progress.say(
+                    f"warning: files that wait for export would be missed, as the cluster cannot be asked: {error}"
+                )
+                return []
+            paths = {file.path for file in unexported(sizes_in_s3(s3, root, layer), files)}
+            paths = {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
+            exporting = paths and layer.link and layer.link.export and not options.dry_run
+            if left is None and exporting:
+                progress.say(f"Waiting for {count_text(len(paths))} to be exported")
+            left = paths if left is None else left & paths  # a running job's later files are not waited for
+            if not (left and exporting) or (waited := time.monotonic() - start) >= options.wait:
+                break
+            time.sleep(max(waited / 10, 0.2))
+        behind += sorted(left)
+    return behind
+
+
+def _refuse_if_behind(behind: list[str]) -> None:
+    if behind:
+        raise HyperPodError(
+            f"the latest of {count_text(len(behind))} is only on the cluster; all else is pulled:{some(behind)}",
+            "a file is exported once it is closed, and only by a link that exports: pull again later, or use `hp cp`",
+        )
+
+
+@dataclass
+class _Pull:
+    s3: S3
+    root: str
+    ledger: Ledger
+    progress: Progress
+    failures: Failures = field(default_factory=Failures)
+    fetch: list[Found] = field(default_factory=list)
+
+    def run(self, found: list[Found], dry_run: bool) -> Pulled:
+        files, folders = self._safe(found)
+        doubted = [entry for entry in files if self._in_doubt(entry)]
+        self.progress.begin("Comparing", len(doubted), sum(entry.item.size for entry in doubted))
+        self.s3.run(self.failures.noting(entry.path, self._compare(entry)) for entry in doubted)
+        size = sum(entry.item.size for entry in self.fetch)
+        if not dry_run:
+            self._make_folders(folders)
+            self._check_room()
+            self.progress.begin("Fetching", len(self.fetch), size)
+            umask = os.umask(0o022)
+            os.umask(umask)
+            try:
+                self.s3.run(self.failures.noting(entry.path, self._get(entry, umask)) for entry in self.fetch)
+            finally:
+                self.ledger.save()
+        self.failures.raise_if_any("pulled")
+        return Pulled(self.root, [entry.path for entry in self.fetch], size, len(files) - len(self.fetch))
+
+    def _file(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def _safe(self, found: list[Found]) -> tuple[list[Found], list[str]]:
+        """The files that stay inside the target, and their folders. A key can be anything, and so can a symlink."""
+        folders: dict[str, bool] = {"": True}
+        files = []
+        for entry in found:
+            if not is_path(entry.path):
+                self.failures.append(f"{entry.path}: its name would lead outside the target, or is no path")
+                continue
+            folder = entry.path[: entry.path.rfind("/") + 1]
+            if folder not in folders:
+                for path in reversed((folder, *parents(folder))):
+                    if path not in folders:
+                        folders[path] = folders[next(parents(path), "")] and self._can_be_folder(path)
+            if not folders[folder]:
+                self.failures.append(f"{entry.path}: a local file or symlink is where its folder should be")
+            elif not entry.is_folder:
+                files.append(entry)
+        return files, [path for path, usable in folders.items() if usable]
+
+    def _can_be_folder(self, path: str) -> bool:
+        try:
+            return stat.S_ISDIR(os.lstat(self._file(path[:-1])).st_mode)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+    def _make_folders(self, folders: list[str]) -> None:
+        """All before any file, so that no symlink from S3 can take a folder's place and lead later files astray."""
+        for path in folders:
+            os.makedirs(self._file(path), exist_ok=True)
+            for name in os.listdir(self._file(path)):
+                if (partial := PARTIAL.fullmatch(name)) and not _is_running(int(partial[1])):
+                    os.unlink(self._file(path + name))  # what a killed pull left
+
+    def _check_room(self) -> None:
+        needed = sum(entry.item.size for entry in self.fetch if not os.path.lexists(self._file(entry.path)))
+        disk = os.statvfs(self.root)
+        if disk.f_blocks and needed > (free := disk.f_bavail * disk.f_frsize):
+            message = f"the files take {size_text(needed)} and the disk of {self.root} has {size_text(free)} free"
+            raise HyperPodError(message, "choose another target, or leave some out with --exclude")
+
+    def _in_doubt(self, entry: Found) -> bool:
+        with suppress(OSError):
+            status = os.lstat(self._file(entry.path))
+            if self.ledger.vouches_for(_state(status), entry.item):
+                return False
+            if stat.S_ISREG(status.st_mode) and status.st_size == entry.item.size:
+                return True
+        self.fetch.append(entry)
+        return False
+
+    def _compare(self, entry: Found) -> Task:
+        file = self._file(entry.path)
+        headers = (yield from head(entry.folder.plus(entry.item.path))) or {}
+        status, mode = os.lstat(file), read_posix(headers).mode
+        same_mode = not mode or usable_mode(mode) == status.st_mode
+        if same_mode and CHECKSUM in headers and headers[CHECKSUM] == file_checksum(file):
+            self.ledger.record(entry.item.path, _state(status), *stored(headers))
+        else:
+            self.fetch.append(entry)
+        self.progress.files += 1
+        self.progress.add_size(entry.item.size)
+
+    def _get(self, entry: Found, umask: int) -> Task:
+        file = self._file(entry.path)
+        got = yield from get(entry.folder.plus(entry.item.path), entry.item, file, self.progress.add_size, umask)
+        self.ledger.record(entry.item.path, _state(os.lstat(file)), *got)
+        self.progress.files += 1
+
+
+def _state(status: os.stat_result) -> bytes:
+    return STATE.pack(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

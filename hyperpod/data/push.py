@@ -1,0 +1,248 @@
+"""Staging data: check, compare, send what changed, and see it arrive."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from hyperpod.data.endpoint import PART_SIZE
+from hyperpod.data.folder import Folder
+from hyperpod.data.ledger import Ledger
+from hyperpod.data.places import Destination, find_destination
+from hyperpod.data.plan import Comparison, Plan
+from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
+from hyperpod.data.progress import Progress, count_text, printable, size_text, some
+from hyperpod.data.s3 import S3, Task
+from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, put_bytes
+from hyperpod.data.tree import STATE, Excluded, Source, exclusion, name_problem, unimportable
+from hyperpod.data.url import SCHEME, S3Url
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.target import Target
+
+if TYPE_CHECKING:
+    from hyperpod.data.lustre import Lustre, Space
+
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+
+
+class PushOptions(NamedTuple):
+    exclude: Sequence[str] = ()
+    delete: bool = False
+    unpack: bool = True
+    follow_symlinks: bool = False
+    user: str = "ubuntu"  # a name on the cluster, or UID[:GID]
+    wait: float = 600  # for the next file to become visible; 0 leaves the cluster out of it
+    allow_overflow: bool = False
+    dry_run: bool = False
+
+
+class Pushed(NamedTuple):
+    destination: str
+    sent: list[str]  # folders among them end in a slash
+    size: int
+    unchanged: int  # files
+    deleted: list[str]
+    visible: bool  # seen on the cluster
+
+
+def push(target: Target, source: str, destination: str, options: PushOptions, progress: Progress) -> Pushed:
+    """Make `destination`, a path under a link or an s3:// URL, hold what `source` holds."""
+    place, s3, excluded = find_destination(target, destination), S3(target.aws), exclusion(options.exclude)
+    with closing(open_source(s3, source, excluded, options, progress)) as opened:
+        if opened.single and names_the_file(place, opened.single):
+            folder, name = place.url.split()
+            opened.rename_single(name)
+        else:
+            folder = place.url.as_folder()
+        place = place._replace(url=folder)
+        check_source(opened, place, options, progress)
+        return _Push(target, s3, opened, place, options, progress).run(excluded)
+
+
+def open_source(s3: S3, source: str, excluded: Excluded | None, options: PushOptions, progress: Progress) -> Source:
+    if source.startswith(SCHEME):
+        from hyperpod.data.prefix import Prefix
+
+        return Prefix(s3, S3Url.parse(source), excluded, time.time())
+    if options.unpack and _TAR.search(source) and os.path.isfile(source):
+        from hyperpod.data.archive import Archive
+
+        return Archive(source, excluded, progress)
+    return Folder(source, excluded, options.follow_symlinks)
+
+
+def names_the_file(place: Destination, name: str) -> bool:
+    """`a.json` pushed to `x/b.json` is renamed; pushed to `x/b` or `x/b.json/` it goes into that folder."""
+    if place.url.key.endswith("/") or place.url.key == place.top.key:
+        return False
+    last, suffix = place.url.split()[1], os.path.splitext(name)[1]
+    return last == name or (bool(suffix) and last.endswith(suffix))
+
+
+def check_source(source: Source, place: Destination, options: PushOptions, progress: Progress) -> None:
+    if place.url.key and (problem := name_problem(place.url.key)):
+        raise UsageError(f"FSx could not import {printable(str(place.url))}: {problem}")
+    if source.name.startswith(SCHEME) and not source.single:
+        origin, there = str(S3Url.parse(source.name).as_folder()), str(place.url)
+        if origin != there and (origin.startswith(there) or there.startswith(origin)):
+            raise UsageError(f"{origin} and {there} lie one inside the other", "choose a destination beside the source")
+    if problems := sorted([*source.problems, *unimportable(source.tree, place.url.key)]):
+        raise HyperPodError(
+            f"nothing was sent, because of {count_text(len(problems), 'name')} in {source.name}:{some(problems)}",
+            "mend or rename these, or leave them out with --exclude",
+        )
+    if options.delete and (source.single or not source.tree):
+        what = "a single file" if source.single else "empty"
+        raise UsageError(f"{source.name} is {what}, so --delete would empty the destination", "leave out --delete")
+    capacity = place.storage.capacity
+    if capacity and (size := sum(STATE.unpack(state)[1] for state in source.tree.values())) > capacity:
+        _overflow(f"the data takes {size_text(size)} and the file system holds {size_text(capacity)}", options)
+    if source.warnings:
+        progress.say(f"warning: in {source.name}:{some(sorted(source.warnings), 5)}")
+
+
+def _overflow(message: str, options: PushOptions) -> None:
+    if not options.allow_overflow:
+        fix = "raise fsx.size_gib or send less; if it compresses, or only part will be read, pass --allow-overflow"
+        raise HyperPodError(f"nothing was sent: {message}, and reads fail once it is full", fix)
+
+
+def check_room(space: "Space", size: int, files: int, options: PushOptions) -> None:
+    if size > space.free_bytes:
+        _overflow(
+            f"the data needs {size_text(size)} and the file system has {size_text(space.free_bytes)} free", options
+        )
+    if files > space.free_inodes:
+        _overflow(f"the data has {count_text(files)} and the file system has room for {space.free_inodes:,}", options)
+
+
+def find_owner(target: Target, user: str, on_node: Owner | None) -> Owner:
+    if numbers := re.fullmatch(r"([0-9]{1,10})(?::([0-9]{1,10}))?", user):
+        return Owner(int(numbers[1]), int(numbers[2] or numbers[1]))
+    if on_node or user == "ubuntu":
+        return on_node or UBUNTU
+    for known in target.config.users if target.file and target.file.exists() and target.config else ():
+        if known.name == user:
+            return Owner(known.uid, known.uid)
+    raise UsageError(f"no user {user!r} is known", "name one from the cluster file, or give --user UID:GID")
+
+
+@dataclass
+class _Push:
+    target: Target
+    s3: S3
+    source: Source
+    place: Destination
+    options: PushOptions
+    progress: Progress
+    failures: Failures = field(default_factory=Failures)
+
+    def run(self, excluded: Excluded | None) -> Pushed:
+        source, url, options = self.source, self.place.url, self.options
+        lustre, space, on_node = self._reach_cluster()
+        self.owner = find_owner(self.target, options.user, on_node)
+        self.ledger = Ledger("push", source.name, url, self.owner)
+        comparison = Comparison(self.s3, source, url, self.owner, self.ledger, self.failures, self.progress)
+        plan = comparison.make_plan(self.place.top, excluded, options.delete)
+        self._check_way(plan)
+        if lustre and space:
+            check_room(space, self._size(plan.send) - plan.replaced, len(plan.send), options)
+            plan.send += self._altered(lustre, plan)
+        size, sent = self._size(plan.send), [*plan.send, *plan.restamp]
+        if not options.dry_run:
+            self._carry_out(plan, size)
+            if lustre:
+                self._await(lustre, sent)
+        unchanged = sum(path[-1] != "/" for path in source.tree) - sum(path[-1] != "/" for path in sent)
+        deleted, visible = plan.in_the_way + plan.surplus, bool(lustre) and not options.dry_run
+        return Pushed(self.place.on_cluster(url) + (source.single or ""), sent, size, unchanged, deleted, visible)
+
+    def _size(self, paths: Sequence[str]) -> int:
+        return sum(STATE.unpack(self.source.tree[path])[1] for path in paths)
+
+    def _reach_cluster(self) -> "tuple[Lustre, Space, Owner | None] | tuple[None, None, None]":
+        if not (self.place.link and self.place.storage.running and self.options.wait):
+            return None, None, None
+        from hyperpod.data.lustre import Lustre
+
+        lustre = Lustre(self.target)
+        try:
+            return lustre, *lustre.space(self.place.link.path, self.options.user)
+        except HyperPodError as error:
+            self.progress.say(f"warning: nothing will be checked on the cluster: {error}")
+            return None, None, None
+
+    def _check_way(self, plan: Plan) -> None:
+        if plan.blocked_by:
+            where = self.place.on_cluster(plan.blocked_by[0])
+            raise HyperPodError(f"nothing was sent: {where} is a file, not a folder", "choose another destination")
+        if plan.in_the_way and not self.options.delete:
+            raise HyperPodError(
+                "nothing was sent: the destination has a file where the source has a folder, or the reverse:"
+                + some(sorted(plan.in_the_way)),
+                "choose another destination, or pass --delete",
+            )
+
+    def _altered(self, lustre: "Lustre", plan: Plan) -> list[str]:
+        from hyperpod.data.arrival import altered_there
+
+        planned, root = {*plan.send, *plan.restamp}, self.place.on_cluster(self.place.url)
+        others = (path for path in self.source.tree if path not in planned)
+        export = bool(self.place.link and self.place.link.export)
+        return altered_there(lustre, self.source, root, others, self.owner.uid, export)
+
+    def _await(self, lustre: "Lustre", sent: list[str]) -> None:
+        from hyperpod.data.arrival import await_arrival, expected
+
+        fresh, root = set(sent), self.place.on_cluster(self.place.url)
+        self.progress.begin("Waiting for FSx", len(self.source.tree), 0)
+        files = (expected(self.source, root, path, with_time=path in fresh) for path in self.source.tree)
+        await_arrival(lustre, files, self.owner.uid, self.options.wait, self.progress)
+
+    def _carry_out(self, plan: Plan, size: int) -> None:
+        in_parts = {path for path in plan.send if self.source.entry(path).size > PART_SIZE} | plan.restamp.keys()
+        self.progress.begin("Sending", len(plan.send) + len(plan.restamp), size)
+        try:
+            if in_parts:
+                abort_uploads(self.s3, self.place.url, in_parts)
+            self._delete(plan.in_the_way)
+            self.s3.run(self._sendings(plan))
+        except BaseException:
+            if in_parts:  # a cancellation can come between S3 starting an upload and awscrt hearing of it
+                with suppress(Exception):
+                    abort_uploads(self.s3, self.place.url, in_parts)
+            raise
+        finally:
+            self.ledger.save()
+        self.failures.raise_if_any("sent")
+        self._delete(plan.surplus)
+
+    def _sendings(self, plan: Plan) -> Iterator[Task]:
+        yield from map(self._make_folder, plan.folders)
+        for path in self.source.in_order([*plan.send, *plan.restamp]):
+            yield self.failures.noting(path, self._send(path, plan))
+
+    def _make_folder(self, url: S3Url) -> Task:
+        yield from put_bytes(url, b"", posix_headers(FOLDER_MODE, self.owner, time.time_ns()), self.progress.add_size)
+
+    def _send(self, path: str, plan: Plan) -> Task:
+        url, state = self.place.url.plus(path), self.source.tree[path]
+        if path in plan.restamp:
+            item, content = plan.restamp[path]
+            headers = posix_headers(content.mode, self.owner, content.mtime_ns)
+            stored = yield from copy(self.s3, url, item, url, headers, lambda size: None)
+        else:
+            stored = yield from self.source.send(self.s3, path, url, self.owner, self.progress.add_size)
+        self.progress.files += 1
+        if STATE.unpack(state)[3]:
+            self.ledger.record(path, state, *stored)
+
+    def _delete(self, paths: list[str]) -> None:
+        """Files first and folders from the deepest, as FSx removes only an empty folder."""
+        self.s3.run(delete(self.place.url.plus(path)) for path in paths if path[-1] != "/")
+        folders = [path for path in paths if path[-1] == "/"]
+        for depth in sorted({path.count("/") for path in folders}, reverse=True):
+            self.s3.run(delete(self.place.url.plus(path)) for path in folders if path.count("/") == depth)

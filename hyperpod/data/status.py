@@ -1,0 +1,80 @@
+"""Uploaded, visible, loaded and exported are four different things. This tells them apart."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from hyperpod.data.browse import browse
+from hyperpod.data.links import LiveLink, find_storage
+from hyperpod.data.lustre import Lustre, LustreFile, Space
+from hyperpod.data.places import Layer, Origin, cluster_path, layers_in, outside_links
+from hyperpod.data.s3 import S3
+from hyperpod.target import Target
+
+
+class Tally(NamedTuple):
+    files: int
+    bytes: int
+
+
+class Standing(NamedTuple):
+    """Of the files at one path. Without a running cluster only the first is known."""
+
+    uploaded: Tally  # in S3
+    visible: Tally | None = None  # in S3, and listed on the cluster as they are there
+    loaded: Tally | None = None  # visible, and readable without waiting for S3
+    unexported: Tally | None = None  # new or changed on the cluster
+
+
+class LinkStatus(NamedTuple):
+    path: str
+    link: LiveLink
+    standing: Standing
+
+
+class Status(NamedTuple):
+    links: list[LinkStatus]
+    space: Space | None
+
+
+def data_status(target: Target, text: str | None = None) -> Status:
+    storage, s3 = find_storage(target), S3(target.aws)
+    path = cluster_path(text or "/")
+    layers = layers_in(storage.links, path)
+    if not layers:
+        raise outside_links(path if text else "every path", storage.links, "add a link to the cluster file")
+    lustre = Lustre(target) if storage.running else None
+    statuses = []
+    for layer in layers:
+        assert layer.link
+        root = layer_root(path, layer)
+        objects = sizes_in_s3(s3, root, layer)
+        statuses.append(LinkStatus(root, layer.link, standing(objects, lustre.survey(root) if lustre else None)))
+    return Status(statuses, lustre.space(statuses[0].link.path)[0] if lustre else None)
+
+
+def layer_root(path: str, layer: Layer) -> str:
+    return layer.link.path if layer.link and layer.folder else path
+
+
+def sizes_in_s3(s3: S3, root: str, layer: Layer) -> dict[str, int]:
+    """By their paths on the cluster."""
+    found, single = browse(s3, Origin(root, [Layer(layer.url)]))
+    return {root if single else f"{root}/{entry.path}": entry.item.size for entry in found if not entry.is_folder}
+
+
+def unexported(objects: Mapping[str, int], files: Iterable[LustreFile]) -> list[LustreFile]:
+    """A renamed file keeps its `archived` flag, so only its absence from S3 gives it away."""
+    return [file for file in files if file.modified or file.path not in objects]
+
+
+def standing(objects: Mapping[str, int], files: Sequence[LustreFile] | None) -> Standing:
+    uploaded = Tally(len(objects), sum(objects.values()))
+    if files is None:
+        return Standing(uploaded)
+    visible = [file for file in files if not file.modified and objects.get(file.path) == file.size]
+    loaded = [file for file in visible if file.loaded]
+    return Standing(uploaded, tally(visible), tally(loaded), tally(unexported(objects, files)))
+
+
+def tally(files: Sequence[LustreFile]) -> Tally:
+    return Tally(len(files), sum(file.size for file in files))

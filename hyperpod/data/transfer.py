@@ -1,0 +1,235 @@
+"""Moving one object: the steps that push and pull are made of, and two functions for a single file."""
+
+import base64
+import errno
+import os
+import re
+import stat
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from awscrt.checksums import crc64nvme
+
+from hyperpod.aws.session import Aws, is_denied
+from hyperpod.data.endpoint import PART_SIZE
+from hyperpod.data.listing import Object, find_object
+from hyperpod.data.posix import read_posix, usable_mode
+from hyperpod.data.progress import count_text, some
+from hyperpod.data.s3 import S3, Parts, Reply, Request, S3Error, Steps, Task
+from hyperpod.data.url import S3Url
+from hyperpod.errors import HyperPodError
+
+CHECKSUM = "x-amz-checksum-crc64nvme"
+SMALL = PART_SIZE // 2  # up to here an object passes through memory in one request
+MEMORY = 32 * 2**20  # for all of those together
+LARGEST_SINGLE_COPY = 2**30
+PARTIAL = re.compile(r"\.hp-partial-([0-9]{1,9})-[0-9a-f]{16}")
+
+Headers = Sequence[tuple[str, str]]
+Count = Callable[[int], None]
+
+
+class Stored(NamedTuple):
+    etag: str
+    when: int  # by S3's clock, no earlier than the object's time of writing
+
+
+class Failures(list[str]):
+    """One bad file does not stop the others. Trouble with S3 as a whole, or a full disk, does."""
+
+    def noting(self, path: str, task: Task) -> Task:
+        try:
+            yield from task
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            self.append(f"{path}: {error.strerror or error}")
+        except S3Error as error:
+            if error.code not in ("NoSuchKey", "PreconditionFailed", "412", "InvalidObjectState"):
+                raise
+            self.append(f"{path}: {'it is archived in Glacier' if error.status == 403 else 'it changed meanwhile'}")
+
+    def raise_if_any(self, outcome: str) -> None:
+        if self:
+            message = f"{count_text(len(self))} could not be {outcome}; the rest were:{some(sorted(self))}"
+            raise HyperPodError(message, "see to these and run the command again, or leave them out with --exclude")
+
+
+def checksum(chunks: Iterable[bytes]) -> str:
+    crc = 0
+    for chunk in chunks:
+        crc = crc64nvme(chunk, crc)
+    return base64.b64encode(crc.to_bytes(8)).decode()
+
+
+def file_checksum(file: str) -> str:
+    with open(file, "rb", buffering=0) as content:
+        return checksum(iter(lambda: content.read(2**20), b""))
+
+
+def head(url: S3Url) -> Steps[dict[str, str] | None]:
+    try:
+        return (yield Request("HeadObject", "HEAD", url, headers=[("x-amz-checksum-mode", "ENABLED")])).headers
+    except S3Error as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+def delete(url: S3Url) -> Steps[None]:
+    yield Request("DeleteObject", "DELETE", url)
+
+
+def put_bytes(url: S3Url, body: bytes, headers: Headers, count: Count) -> Steps[Stored]:
+    headers = [*headers, ("Content-Length", str(len(body))), (CHECKSUM, checksum([body]))]
+    reply = yield Request("PutObject", "PUT", url, "", headers, body, None, len(body) / MEMORY)
+    count(len(body))
+    return stored(reply.headers)
+
+
+def put_parts(url: S3Url, size: int, parts: Parts, headers: Headers, load: float | None = None) -> Steps[Stored]:
+    headers = [*headers, ("Content-Length", str(size))]
+    reply = yield Request("PutObject", "PUT", url, "", headers, b"", parts, load or _load(size))
+    return stored(reply.headers)
+
+
+def _load(size: int) -> float:
+    """Few large files at once, so that an interruption throws little away."""
+    return min(size / 2**29, 1 / 8)
+
+
+def copy(s3: S3, source: S3Url, item: Object, url: S3Url, headers: Headers, count: Count) -> Steps[Stored]:
+    """Copy inside S3 with new metadata, provided that the source is still the object that was listed."""
+    if item.size > LARGEST_SINGLE_COPY:
+        _copy_in_parts(s3, source, item, url, headers, count)
+        return stored((yield Request("HeadObject", "HEAD", url)).headers)
+    headers = [
+        *headers,
+        ("x-amz-copy-source", quote(f"/{source.bucket}/{source.key}")),
+        ("x-amz-copy-source-if-match", f'"{item.etag}"'),
+        ("x-amz-metadata-directive", "REPLACE"),
+        ("x-amz-checksum-algorithm", "CRC64NVME"),
+        ("Content-Length", "0"),
+    ]
+    reply = yield Request("CopyObject", "PUT", url, headers=headers)
+    count(item.size)
+    etag = re.search('<ETag>(?:&quot;|&#34;|")?([^&"<]*)', reply.body.decode())
+    if not etag:
+        raise HyperPodError(f"S3 broke off the copy to {url}", "run the command again")
+    return Stored(etag[1], stored(reply.headers).when)
+
+
+def _copy_in_parts(s3: S3, source: S3Url, item: Object, url: S3Url, headers: Headers, count: Count) -> None:
+    """awscrt's Python side cannot copy in parts. boto3 can, and keeps S3 busy enough with one object at a time."""
+    from boto3.s3.transfer import TransferConfig
+
+    options = {
+        "Metadata": {name.removeprefix("x-amz-meta-"): value for name, value in headers},
+        "MetadataDirective": "REPLACE",
+        "ChecksumAlgorithm": "CRC64NVME",
+        "CopySourceIfMatch": f'"{item.etag}"',
+    }
+    config = TransferConfig(multipart_chunksize=64 * 2**20, max_concurrency=32, preferred_transfer_client="classic")
+    origin = {"Bucket": source.bucket, "Key": source.key}
+    _boto(s3, url).copy(origin, url.bucket, url.key, options, count, _boto(s3, source), config)
+
+
+def _boto(s3: S3, url: S3Url) -> Any:
+    return s3.aws.client("s3", s3.endpoint(url.bucket).region)
+
+
+def stored(headers: Mapping[str, str]) -> Stored:
+    return Stored(headers.get("etag", "").strip('"'), _seconds(headers.get("date", "")))
+
+
+@lru_cache(8)
+def _seconds(date: str) -> int:
+    parsed = parsedate_tz(date)
+    return mktime_tz(parsed) if parsed else 0
+
+
+def abort_uploads(s3: S3, folder: S3Url, paths: Container[str]) -> None:
+    """Parts that a killed upload left behind are billed, and no listing of objects shows them."""
+    client = _boto(s3, folder)
+    try:
+        for page in client.get_paginator("list_multipart_uploads").paginate(Bucket=folder.bucket, Prefix=folder.key):
+            for upload in page.get("Uploads", ()):
+                if upload["Key"].removeprefix(folder.key) in paths:
+                    with suppress(client.exceptions.NoSuchUpload):
+                        client.abort_multipart_upload(
+                            Bucket=folder.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                        )
+    except Exception as error:
+        if not is_denied(error):  # the right to write objects need not come with this one
+            raise
+
+
+def get(url: S3Url, item: Object, file: str, count: Count, umask: int = 0o022) -> Steps[Stored]:
+    """Make `file` what the object describes. It gets its name only when it is whole."""
+    headers = [("If-Match", f'"{item.etag}"')]
+    with _partial(file) as draft:
+        if item.size > SMALL:
+            reply = yield Request("GetObject", "GET", url, "", headers, b"", Parts(count, draft), _load(item.size))
+            posix = read_posix(reply.headers)
+            with open(draft, "rb") as written:
+                os.fsync(written.fileno())
+        else:
+            headers.append(("x-amz-checksum-mode", "ENABLED"))
+            reply = yield Request("GetObject", "GET", url, "", headers, load=item.size / MEMORY)
+            posix = read_posix(reply.headers)
+            _write(draft, reply, stat.S_ISLNK(posix.mode or 0))
+            count(item.size)
+        if not stat.S_ISLNK(posix.mode or 0):
+            os.chmod(draft, stat.S_IMODE(usable_mode(posix.mode)) if posix.mode else 0o666 & ~umask)
+        mtime = item.modified * 10**9 if posix.mtime_ns is None else posix.mtime_ns
+        os.utime(draft, ns=(mtime, mtime), follow_symlinks=False)
+    return stored(reply.headers)
+
+
+def _write(draft: str, reply: Reply, symlink: bool) -> None:
+    if (promised := reply.headers.get(CHECKSUM)) and promised != checksum([reply.body]):
+        raise OSError("what arrived does not match the object's checksum")
+    if not symlink:
+        with open(draft, "xb") as output:
+            output.write(reply.body)
+    elif b"\0" in reply.body:
+        raise OSError("it is marked as a symlink but holds no path")
+    else:
+        os.symlink(reply.body, draft)
+
+
+@contextmanager
+def _partial(file: str) -> Iterator[str]:
+    draft = os.path.join(os.path.dirname(file), f".hp-partial-{os.getpid()}-{os.urandom(8).hex()}")
+    try:
+        yield draft
+        os.replace(draft, file)
+    except BaseException:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+        raise
+
+
+def upload_file(aws: Aws, file: Path, url: str, count: Count = lambda size: None) -> None:
+    """Upload with a checksum, in parallel parts. `count` hears of each number of bytes sent."""
+    s3, place = S3(aws), S3Url.parse(url)
+    with file.open("rb") as content:  # so that a missing or unreadable file is told as such
+        size = os.fstat(content.fileno()).st_size
+        if size <= SMALL:
+            s3.result(put_bytes(place, content.read(), (), count))
+        else:
+            s3.result(put_parts(place, size, Parts(count, str(file)), ()))
+
+
+def download_file(aws: Aws, url: str, file: Path, count: Count = lambda size: None) -> None:
+    """Download in parallel parts, verified. The file appears only when it is whole."""
+    s3, place = S3(aws), S3Url.parse(url)
+    item = s3.result(find_object(place))
+    if item is None:
+        raise HyperPodError(f"there is no object {url}")
+    s3.result(get(place, item, str(file), count))

@@ -1,0 +1,84 @@
+"""Loading files from S3 into Lustre before a job needs them. Left alone, each loads at its first read."""
+
+import time
+from typing import NamedTuple
+
+from hyperpod.data.links import find_storage
+from hyperpod.data.lustre import Lustre, LustreFile, batches
+from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
+from hyperpod.data.progress import Progress, count_text, size_text, some
+from hyperpod.data.s3 import S3
+from hyperpod.data.status import Tally, layer_root, sizes_in_s3, tally
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+_GRACE = 30  # seconds for a node's answer when the deadline is near
+
+
+class Warmed(NamedTuple):
+    loaded: Tally
+    already: Tally
+
+
+def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Progress) -> Warmed:
+    deadline = time.monotonic() + seconds
+    path, storage = cluster_path(text), find_storage(target)
+    if not storage.running:
+        raise HyperPodError(f"the cluster {target.name} is not running", "start it with `hp up`, then warm the data")
+    layers = layers_in(storage.links, path)
+    if not layers:
+        raise outside_links(path, storage.links, "leave it: files outside the links are always loaded")
+    lustre = Lustre(target)
+    files = [file for layer in layers for file in _visible(target, lustre, layer_root(path, layer), layer, deadline)]
+    if not files:
+        raise HyperPodError(f"there are no files at {path}", "look with `hp data ls`")
+    cold = [file for file in files if not file.loaded]
+    needed, free = tally(cold).bytes, lustre.space(storage.links[0].path)[0].free_bytes
+    if needed > free:
+        raise HyperPodError(
+            f"loading {path} takes {size_text(needed)} and the file system has {size_text(free)} free",
+            "warm a part of it, or raise fsx.size_gib",
+        )
+    if not dry_run:
+        _load(lustre, cold, deadline, progress)
+    return Warmed(tally(cold), tally([file for file in files if file.loaded]))
+
+
+def _visible(target: Target, lustre: Lustre, root: str, layer: Layer, deadline: float) -> list[LustreFile]:
+    """Wait for files that are uploaded but not yet listed, or they would be left cold."""
+    objects, start = sizes_in_s3(S3(target.aws), root, layer), time.monotonic()
+    while True:
+        files = lustre.survey(root)
+        missing = sorted(objects.keys() - {file.path for file in files})
+        if not missing or not (layer.link and layer.link.imports and layer.link.export):
+            return files  # where nothing is exported, a missing file may just have been removed
+        if time.monotonic() >= deadline:
+            message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{some(missing)}"
+            raise HyperPodError(message, "follow the import with `hp data status`, and warm again")
+        _rest(start, deadline)
+
+
+def _load(lustre: Lustre, cold: list[LustreFile], deadline: float, progress: Progress) -> None:
+    total, start = tally(cold), time.monotonic()
+    progress.begin("Loading", *total)
+
+    def allowed() -> float:
+        return max(deadline - time.monotonic(), _GRACE)
+
+    for batch in batches(cold):
+        lustre.restore(batch, allowed())
+    while cold := [file for batch in batches(cold) for file in lustre.released(batch, allowed())]:
+        left = tally(cold)
+        progress.files, progress.size = total.files - left.files, total.bytes - left.bytes
+        if time.monotonic() >= deadline:
+            raise HyperPodError(
+                f"time is up with {count_text(left.files)} ({size_text(left.bytes)}) of {total.files:,} not loaded:"
+                + some([file.path for file in cold]),
+                "FSx carries on loading; warm again to keep waiting. A file that never loads may have lost its object",
+            )
+        _rest(start, deadline)
+
+
+def _rest(start: float, deadline: float) -> None:
+    now = time.monotonic()
+    time.sleep(max(min((now - start) / 10, 10, deadline - now), 0.2))
