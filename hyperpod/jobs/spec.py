@@ -1,9 +1,11 @@
 """The one description of work, shared by jobs, a sweep's tasks and a pipeline's stages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from hyperpod.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,14 @@ class Pipeline:
     tag: str | None = None
     workdir: Path | None = None
     notify: str | None = field(default=None, repr=False)
+
+    def between(self, first: str | None = None, last: str | None = None) -> "Pipeline":
+        """Only the stages from `first` to `last`, both included."""
+        names = [str(stage.name) for stage in self.stages]
+        for name in filter(None, (first, last)):
+            if name not in names:
+                raise UsageError(f"there is no stage {name!r}", f"the stages are {', '.join(names)}")
+        stages = self.stages[names.index(first) if first else 0 : names.index(last) + 1 if last else None]
+        if not stages:
+            raise UsageError(f"stage {first} comes after {last}", f"the order is {', '.join(names)}")
+        return replace(self, stages=stages)

@@ -1,0 +1,97 @@
+"""`hp secret`. A value comes from a prompt or stdin, never from an argument, and is never printed."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Argument
+from typer.core import TyperCommand
+
+from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.jobs.checks import check_variable
+from hyperpod.jobs.client import Client
+from hyperpod.jobs.secrets import LONGEST
+from hyperpod.target import Target
+
+from .access import Identity, User
+from .options import DryRun, Json, targeted
+from .output import print_json, say
+
+app = typer.Typer(add_completion=False)
+verbs = typer.Typer(help="Keep tokens for jobs.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(verbs, name="secret")
+
+Name = Annotated[str, Argument(metavar="NAME", help="The variable that jobs will see, such as HF_TOKEN.")]
+
+
+class _WithoutValue(TyperCommand):
+    """The parser's own complaint about an extra argument would print it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.allow_extra_args = True
+        if super().parse_args(ctx, args):
+            ctx.fail("A secret's value is not an argument. Type it at the prompt, or pipe it in.")
+        return []
+
+
+def ask_secret(name: str) -> str:
+    if sys.stdin.isatty():
+        value = str(typer.prompt(name, hide_input=True, err=True))
+    else:
+        try:
+            value = sys.stdin.buffer.read(8 * LONGEST).decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise UsageError(f"the value of {name} is not UTF-8 text") from None
+    if not value.strip():
+        raise UsageError(f"no value was given for {name}", f"run `hp secret set {name}` in a terminal, or pipe it in")
+    return value.strip()
+
+
+@verbs.command("set", cls=_WithoutValue)
+@targeted
+def set_secret(
+    target: Target, name: Name, dry_run: DryRun = False, user: User = DEFAULT_USER, identity: Identity = None
+) -> None:
+    """Store a secret on the cluster, from a prompt or stdin.
+
+    hp secret set HF_TOKEN < token.txt
+    """
+    check_variable(name, "a secret")
+    client = Client(target, user, identity, say)
+    if dry_run:
+        say(f"would store {name} in {client.survey().secrets_folder}")
+        return
+    client.set_secret(name, ask_secret(name))
+    say(f"stored {name}; give it to a job with --secret {name}")
+
+
+@verbs.command("list")
+@targeted
+def list_secrets(target: Target, json: Json = False, user: User = DEFAULT_USER, identity: Identity = None) -> None:
+    """Show the names of your secrets.
+
+    hp secret list
+    """
+    names = Client(target, user, identity, say).secrets()
+    if json:
+        print_json(names)
+    else:
+        sys.stdout.writelines(f"{name}\n" for name in names)
+
+
+@verbs.command()
+@targeted
+def rm(
+    target: Target, name: Name, dry_run: DryRun = False, user: User = DEFAULT_USER, identity: Identity = None
+) -> None:
+    """Remove a secret. A queued job that needs it will fail.
+
+    hp secret rm HF_TOKEN
+    """
+    client = Client(target, user, identity, say)
+    if not dry_run:
+        client.remove_secret(name)
+    elif name not in client.secrets():
+        raise HyperPodError(f"there is no secret {name}", "see `hp secret list`")
+    say(f"{'would remove' if dry_run else 'removed'} {name}")

@@ -1,0 +1,82 @@
+"""`hp sweep`"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.errors import UsageError
+from hyperpod.jobs.client import Client, Configuration
+from hyperpod.jobs.files import load_sweep
+from hyperpod.jobs.spec import Sweep
+from hyperpod.target import Target
+
+from .access import Identity, User
+from .job import Notify, Tag, Wait, await_all, given
+from .options import DryRun, Json, targeted
+from .output import print_json, print_table, say
+
+app = typer.Typer(add_completion=False)
+
+
+def _show(ledger: list[Configuration], as_json: bool) -> None:
+    if as_json:
+        print_json([entry._asdict() for entry in ledger])
+        return
+    rows = ((e.job, e.state, e.exit_status, " ".join(map("=".join, e.values.items()))) for e in ledger)
+    print_table(("job", "state", "exit", "configuration"), rows)
+    _summarize(ledger)
+
+
+def _summarize(ledger: list[Configuration]) -> None:
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(Counter(e.state for e in ledger).items()))
+    say(f"{counts}; results in {ledger[0].folder.rpartition('/')[0]}")
+
+
+@app.command()
+@targeted
+def sweep(
+    target: Target,
+    path: Annotated[Path, Argument(metavar="FILE", help="A job file with a `grid` or a `list`.")],
+    status: Annotated[bool, Option("--status", help="Show the ledger and submit nothing.")] = False,
+    parallel: Annotated[int | None, Option(metavar="N", min=1, help="How many run at once; by default 8.")] = None,
+    keep_done: Annotated[bool, Option("--keep-done", help="Count what an earlier command did as done.")] = False,
+    tag: Tag = None,
+    notify: Notify = None,
+    wait: Wait = False,
+    json: Json = False,
+    dry_run: DryRun = False,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+) -> None:
+    """Run a grid or list of configurations. Run it again for those that are not done.
+
+    \b
+    hp sweep sweep.yaml --wait
+    hp sweep sweep.yaml --status
+    """
+    client = Client(target, user, identity, say)
+    work = load_sweep(path, given(parallel=parallel, tag=tag, notify=notify), client.read_file)
+    if json and not status:
+        raise UsageError("--json prints the ledger", "pass --status as well")
+    if dry_run:
+        print(client.preview(work), end="")
+    elif status:
+        _show(client.ledger(work), json)
+    else:
+        for job in client.sweep(work, keep_done):
+            print(job.id, flush=True)
+        if wait:
+            _see_through(client, work)
+
+
+def _see_through(client: Client, work: Sweep) -> None:
+    """Tasks that an earlier `hp sweep` queued count too."""
+    unfinished = (entry.job for entry in client.ledger(work) if entry.job and entry.state != "done")
+    await_all([client.job(array) for array in sorted({int(task.partition("_")[0]) for task in unfinished})])
+    ledger = client.ledger(work)
+    _summarize(ledger)
+    raise typer.Exit(0 if all(entry.state == "done" for entry in ledger) else 1)

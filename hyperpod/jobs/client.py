@@ -1,0 +1,161 @@
+"""The Python API, which the `hp` commands call too. What only submitting needs is imported only then."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hyperpod.access import connection as access
+from hyperpod.jobs import slurm
+from hyperpod.jobs.job import Job
+from hyperpod.jobs.remote import ask
+from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
+from hyperpod.jobs.status import JobStatus
+from hyperpod.target import Target
+
+if TYPE_CHECKING:
+    from hyperpod.jobs.submission import Planner
+    from hyperpod.jobs.survey import Survey
+
+
+class Configuration(NamedTuple):
+    folder: str  # on the cluster
+    values: dict[str, str]
+    state: str  # done, failed, running or waiting
+    job: str | None  # its latest task, such as 12_3
+    exit_status: int | None
+
+
+def _quiet(message: str) -> None:
+    pass
+
+
+class Client:
+    """One user's jobs on one cluster. `say` receives progress and notes."""
+
+    def __init__(
+        self,
+        target: Target,
+        user: str = access.DEFAULT_USER,
+        identity: str | Path | None = None,
+        say: Callable[[str], None] = _quiet,
+    ) -> None:
+        self.target, self.say = target, say
+        self.connection = access.connect(target, user=user, identity=identity)
+
+    def nodes(self) -> list[slurm.SlurmNode]:
+        return slurm.list_nodes(self.connection)
+
+    def survey(self) -> Survey:
+        from hyperpod.jobs.submission import fresh_survey
+
+        return fresh_survey(self.connection)
+
+    def submit(self, spec: JobSpec) -> Job:
+        """Queue a job. One that could never start is refused with a HyperPodError."""
+        return self._submit(spec)[0]
+
+    def sweep(self, sweep: Sweep, keep_done: bool = False) -> list[Job]:
+        """Queue the configurations that are neither done nor queued. Returns the arrays: usually one, maybe none."""
+        return self._submit(sweep, keep_done)
+
+    def pipeline(self, pipeline: Pipeline) -> list[Job]:
+        """Queue every stage, each to start when the one before it has succeeded."""
+        return self._submit(pipeline)
+
+    def preview(self, work: JobSpec | Sweep | Pipeline) -> str:
+        """The sbatch scripts that submitting would write."""
+        from hyperpod.jobs import submission
+
+        notify = (work.job if isinstance(work, Sweep) else work).notify
+        return submission.preview(self.connection, self._planner(work, dry_run=True), notify, self.say)
+
+    def ledger(self, sweep: Sweep) -> list[Configuration]:
+        from hyperpod.jobs.plan import sweep_folder
+
+        root = sweep_folder(sweep, self.survey())
+        entries = ask(self.connection, "ledger", folder=root)["configurations"]
+        return [Configuration(**entry | {"folder": f"{root}/{entry['folder']}"}) for entry in entries]
+
+    def jobs(self, last: int = 20, everyone: bool = False) -> list[JobStatus]:
+        """The jobs in the queue, and the last that have ended; oldest first."""
+        return [JobStatus(**status) for status in ask(self.connection, "list", last=last, everyone=everyone)]
+
+    def job(self, id: str | int) -> Job:
+        return self.find(str(id))[-1]
+
+    def find(self, reference: str | None = None) -> list[Job]:
+        """The job with an id; or what was last submitted under a name, or last of all."""
+        is_id = reference is not None and re.fullmatch(r"[1-9][0-9]{0,8}(_[0-9]{1,9})?", reference)
+        ids: list[Any] = [reference] if is_id else ask(self.connection, "find", name=reference)
+        return [Job(self.connection, id, self.say) for id in ids]
+
+    def cancel(self, jobs: Sequence[Job]) -> list[JobStatus]:
+        """Returns how the jobs stood before; those that had ended are left alone."""
+        return [JobStatus(**status) for status in ask(self.connection, "cancel", jobs=[job.id for job in jobs])]
+
+    def secrets(self) -> list[str]:
+        return list(ask(self.connection, "secrets"))
+
+    def set_secret(self, name: str, value: str) -> None:
+        from hyperpod.jobs.secrets import store_secret
+
+        store_secret(self.connection, self.survey().secrets_folder, name, value, self.say)
+
+    def remove_secret(self, name: str) -> None:
+        ask(self.connection, "remove_secret", name=name)
+
+    def read_file(self, path: str) -> str:
+        """A small text file on the cluster, such as a script to submit."""
+        return str(ask(self.connection, "read", path=path))
+
+    def _submit(self, work: JobSpec | Sweep | Pipeline, keep_done: bool = False) -> list[Job]:
+        from hyperpod.jobs import submission
+
+        whole = work.job if isinstance(work, Sweep) else work
+        planner = self._planner(work, keep_done=keep_done)
+        receipt = submission.submit(
+            self.connection, work, planner, whole.workdir and Path(whole.workdir), whole.notify, self.say
+        )
+        if receipt["ledger"]:
+            self.say(f"sweep {receipt['name']}: queued {receipt['queued']} ({receipt['ledger']})")
+        return [Job(self.connection, job["id"], self.say, job["folder"]) for job in receipt["jobs"]]
+
+    def _planner(self, work: JobSpec | Sweep | Pipeline, dry_run: bool = False, keep_done: bool = False) -> Planner:
+        from hyperpod.jobs import checks, plan
+
+        if isinstance(work, Sweep):
+            checks.check_sweep(work)
+            return partial(plan.plan_sweep, replace(work, job=self._with_image(work.job, dry_run)), keep_done=keep_done)
+        if isinstance(work, Pipeline):
+            checks.check_pipeline(work)
+            stages = [self._with_image(stage, dry_run) for stage in work.stages]
+            return partial(plan.plan_pipeline, replace(work, stages=stages))
+        checks.check_job(work)
+        return partial(plan.plan_job, self._with_image(work, dry_run))
+
+    def _with_image(self, spec: JobSpec, dry_run: bool) -> JobSpec:
+        if not spec.container or spec.container.image.startswith("/"):
+            return spec
+        from hyperpod.images.resolve import resolve_image
+
+        image = resolve_image(self, spec.container.image, dry_run=dry_run)
+        return replace(spec, container=replace(spec.container, image=image))
+
+
+def connect(
+    cluster: str | None = None,
+    *,
+    region: str | None = None,
+    profile: str | None = None,
+    file: str | Path | None = None,
+    user: str = access.DEFAULT_USER,
+    identity: str | Path | None = None,
+    say: Callable[[str], None] = _quiet,
+) -> Client:
+    """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
+    return Client(Target(cluster, region, profile, Path(file) if file else None), user, identity, say)

@@ -1,0 +1,51 @@
+"""What a submission is planned against. The laptop keeps a copy, and learns from its digest when that is stale."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+from hyperpod.jobs.onnode import secrets
+from hyperpod.jobs.onnode.system import SHARED, SlurmError, can_create, secrets_folder, shared_home, slurm
+from hyperpod.jobs.slurm import SINFO, parse_duration, parse_nodes, rows
+
+RESOURCES = Path("/opt/ml/config/resource_config.json")
+
+
+def survey() -> dict[str, Any]:
+    groups = _instance_groups()
+    partitions = rows(slurm("sinfo", "--all", "--noheader", "--format=%P|%a|%l"), 3)
+    # Busy or idle makes no difference to a plan, and would make every copy stale.
+    nodes = [node._replace(state="idle", reason="") if node.usable else node for node in parse_nodes(slurm(*SINFO))]
+    results = SHARED / "results" if can_create(SHARED / "results") else shared_home() / "results"
+    facts = {
+        "nodes": nodes,
+        "partitions": {name.rstrip("*"): [state, parse_duration(limit)] for name, state, limit in partitions},
+        "default_partition": next((name[:-1] for name, _, _ in partitions if name.endswith("*")), None),
+        "instance_types": {
+            "ip-" + str(instance.get("CustomerIpAddress")).replace(".", "-"): group["InstanceType"]
+            for group in groups
+            for instance in group.get("Instances") or ()
+        },
+        "empty_groups": {group["Name"]: group["InstanceType"] for group in groups if not group.get("Instances")},
+        "home": str(shared_home()),
+        "results": str(results),
+        "shared": str(SHARED if SHARED.is_dir() else shared_home()),
+        "secrets_folder": str(secrets_folder().resolve()),
+        "secrets": secrets.names(),
+    }
+    return {**facts, "digest": zlib.crc32(json.dumps(facts).encode())}
+
+
+def _instance_groups() -> list[dict[str, Any]]:
+    if not RESOURCES.exists():
+        return []
+    try:
+        # AWS does not say who may read this file, and its own instructions use sudo.
+        text = RESOURCES.read_text() if os.access(RESOURCES, os.R_OK) else slurm("sudo", "-n", "cat", str(RESOURCES))
+        return list(json.loads(text).get("InstanceGroups") or ())
+    except (SlurmError, ValueError):
+        return []

@@ -1,0 +1,190 @@
+"""A job, sweep or pipeline as the files to write and the scripts to submit. Pure: the cluster carries it out."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.jobs import directives
+from hyperpod.jobs.checks import TOPIC, WEBHOOK, variable_of
+from hyperpod.jobs.placement import place
+from hyperpod.jobs.render import Run, render_job, render_notice
+from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
+from hyperpod.jobs.survey import Survey
+
+_OWN_FILES = ("job.sbatch", "job.log", "run.json", "events.jsonl", "hp.pyz", "code", "checkpoints", "hostfile")
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    root: str  # a job's run folder; the lasting folder of a sweep or pipeline
+    folder: str  # this submission's own, new each time
+    files: dict[str, str]
+    jobs: list[dict[str, str]]
+    needs: dict[str, str]  # paths that must exist, and what each is
+    containers: bool
+    notice: dict[str, str] | None
+    sweep: dict[str, Any] | None = None
+    secrets: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def scripts(self) -> str:
+        return "\n".join(text for name, text in self.files.items() if name.endswith(("job.sbatch", "notice.sbatch")))
+
+
+@dataclass(frozen=True)
+class Occasion:
+    survey: Survey
+    cluster: str
+    stamp: str  # names this submission: the same stamp is never submitted twice
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-.")[:100] or "job"
+
+
+def full_name(tag: str | None, name: str) -> str:
+    return f"{tag}-{name}" if tag else name
+
+
+def _digest(value: object, length: int) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def webhook_secret(notify: str | None) -> str | None:
+    """The secret that holds the webhook, which is made for it if it is given as a URL."""
+    if not notify or TOPIC.fullmatch(notify):
+        return None
+    return f"WEBHOOK_{_digest(notify, 12)}" if WEBHOOK.fullmatch(notify) else notify
+
+
+def job_name(spec: JobSpec) -> str:
+    if spec.script:
+        default = directives.of_script(spec.script).get("job-name") or _stem(spec.script.name)
+    else:
+        words = spec.command.split() if isinstance(spec.command, str) else spec.command
+        default = slug(
+            _stem(next((word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word)), (*words, "")[0]))
+        )
+    return full_name(spec.tag, spec.name or default)
+
+
+def _stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def plan_job(spec: JobSpec, occasion: Occasion) -> Plan:
+    name = job_name(spec)
+    folder = f"{occasion.survey.results}/{slug(name)}-{occasion.stamp}"
+    return _plan(name, [_run(spec, name, folder, folder, folder, occasion.survey)], spec.notify, occasion)
+
+
+def plan_pipeline(pipeline: Pipeline, occasion: Occasion) -> Plan:
+    name = full_name(pipeline.tag, pipeline.name)
+    root = f"{occasion.survey.results}/{slug(name)}"
+    folder = f"{root}/run-{occasion.stamp}"
+    runs: list[Run] = []
+    for stage in pipeline.stages:
+        own = f"{folder}/stage-{stage.name}"
+        try:
+            run = _run(
+                replace(stage, workdir=pipeline.workdir), f"{name}-{stage.name}", folder, own, root, occasion.survey
+            )
+        except HyperPodError as error:
+            raise type(error)(f"stage {stage.name}: {error.message}", error.fix) from None
+        if runs and "dependency" in run.placement.directives:
+            raise UsageError(f"stage {stage.name} has its own --dependency", "only the first stage can have one")
+        runs.append(run._replace(exports={"HP_PIPELINE_DIR": root}))
+    return _plan(name, runs, pipeline.notify, occasion)
+
+
+def sweep_folder(sweep: Sweep, survey: Survey) -> str:
+    return f"{survey.results}/{slug(job_name(sweep.job))}"
+
+
+def plan_sweep(sweep: Sweep, occasion: Occasion, keep_done: bool = False) -> Plan:
+    name, root = job_name(sweep.job), sweep_folder(sweep, occasion.survey)
+    folder = f"{root}/run-{occasion.stamp}"
+    as_text = ({key: str(value) for key, value in values.items()} for values in sweep.configurations)
+    configurations = {_configuration_folder(values): values for values in as_text}
+    variables = {key: variable_of(key) for key in sweep.configurations[0]}
+    spec = replace(sweep.job, sbatch=(*sweep.job.sbatch, f"--array=0-{len(configurations) - 1}%{sweep.parallel}"))
+    run = _run(spec, name, folder, folder, root, occasion.survey)._replace(variables=variables)
+    plan = _plan(name, [run], spec.notify, occasion)
+    tasks = [
+        {"HP_CONFIGURATION": key, **{variables[name]: value for name, value in values.items()}}
+        for key, values in configurations.items()
+    ]
+    definition = {
+        "name": name,
+        "command": _digest([spec.script and spec.script.name, spec.command, dict(spec.env)], 16),
+        "configurations": configurations,
+        "parallel": sweep.parallel,
+        "keep_done": keep_done,
+    }
+    return replace(plan, files=plan.files | {"tasks.json": json.dumps(tasks)}, sweep=definition)
+
+
+def _configuration_folder(values: Mapping[str, str]) -> str:
+    """Named by its values alone, so that a grid can grow or be reordered and still know what is done."""
+    readable = "_".join(f"{key}-{values[key]}" for key in sorted(values))
+    return f"{slug(readable)[:60]}_{_digest(values, 10)}"
+
+
+def _run(spec: JobSpec, name: str, submission: str, folder: str, root: str, survey: Survey) -> Run:
+    asked = directives.of_spec(spec)
+    if spec.include_nodes:
+        asked.pop("nodelist", None)
+    base = f"{submission}/code" if spec.workdir else survey.home
+    chdir = re.sub(r"^~(?=/|$)", lambda _: survey.home, spec.chdir or asked.get("chdir") or ".")
+    cwd, script = posixpath.normpath(posixpath.join(base, chdir)), None
+    if spec.script:
+        apart = f"user-{spec.script.name}" if spec.script.name in _OWN_FILES else spec.script.name
+        script = f"{base}/{spec.script.name}" if spec.workdir else f"{folder}/{apart}"
+    outside = (path for path in (survey.results, cwd) if not f"{path}/".startswith(f"{survey.shared}/"))
+    mounts = (survey.shared, *(path for path in outside if not path.startswith(f"{survey.results}/")))
+    return Run(spec, name, place(spec, asked, survey), submission, folder, root, cwd, script, mounts)
+
+
+def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion) -> Plan:
+    first, survey = runs[0], occasion.survey
+    files, needs, jobs = {}, {}, []
+    for run in runs:
+        files[posixpath.relpath(f"{run.folder}/job.sbatch", run.submission)] = render_job(run)
+        if run.spec.script and run.script:
+            files[posixpath.relpath(run.script, run.submission)] = run.spec.script.text
+        if run.spec.container:
+            needs[run.spec.container.image] = "the image"
+        if not run.cwd.startswith(run.submission) and run.cwd != survey.home:
+            needs[run.cwd] = "the working folder"
+        cwd = f"{run.submission}/code" if run.spec.workdir else survey.home
+        jobs.append({"name": run.name, "folder": run.folder, "log": run.log, "cwd": cwd})
+    secrets = [secret for run in runs for secret in run.spec.secrets]
+    notice = None
+    if notify:
+        files["notice.sbatch"] = render_notice(first, _notice_directives(first, survey))
+        secret = webhook_secret(notify)
+        notice = {"cluster": occasion.cluster} | ({"secret": secret} if secret else {"topic": notify})
+        secrets += [secret] if secret else []
+    notes = list(dict.fromkeys(note for run in runs for note in run.placement.notes))
+    if survey.results.startswith(f"{survey.home}/"):
+        notes.append(f"/fsx/results is not writable, so results go to {survey.results}, which may not reach S3")
+    containers = any(run.spec.container or "container-image" in run.placement.directives for run in runs)
+    return Plan(name, first.root, first.submission, files, jobs, needs, containers, notice, None, secrets, notes)
+
+
+def _notice_directives(run: Run, survey: Survey) -> directives.Directives:
+    """One CPU wherever there is one, under the job's own account."""
+    asked = run.placement.directives
+    found: directives.Directives = {name: asked[name] for name in ("account", "qos") if name in asked}
+    staffed = {partition for node in survey.nodes for partition in node.partitions}
+    default = survey.default_partition if survey.default_partition in staffed else None
+    found["partition"] = ",".join(dict.fromkeys(filter(None, (default, *(asked.get("partition") or "").split(",")))))
+    if all(node.memory_mib >= 256 for node in survey.nodes):  # where memory is scheduled, the default is all of it
+        found["mem"] = "256M"
+    return found

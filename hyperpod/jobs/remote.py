@@ -1,0 +1,58 @@
+"""Asking `jobs.onnode` on the cluster."""
+
+import hashlib
+import io
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hyperpod.access.connection import Connection, Unreachable
+from hyperpod.errors import HyperPodError
+
+_HERE = Path(__file__).parent
+
+
+class SlurmRefused(HyperPodError):
+    """One of Slurm's programs failed, in its own words."""
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    modules = [_HERE / "hostlist.py", _HERE / "slurm.py", *sorted(_HERE.glob("onnode/*.py"))]
+    return {
+        "__main__.py": b"from hyperpod.jobs.onnode.commands import main\nmain()\n",
+        "hyperpod/__init__.py": b"",
+        "hyperpod/jobs/__init__.py": b"",
+        **{f"hyperpod/jobs/{path.relative_to(_HERE)}": path.read_bytes() for path in modules},
+    }
+
+
+def archive() -> bytes:
+    import zipfile
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name, source in _sources().items():
+            packed.writestr(name, source)
+    return buffer.getvalue()
+
+
+def ask(connection: Connection, verb: str, **arguments: object) -> Any:
+    """One round trip; two on the first use of this version of the package."""
+    digest = hashlib.sha256(b"".join(_sources().values())).hexdigest()[:16]
+    request = {"digest": digest, "verb": verb, "arguments": arguments}
+    reply = connection.call(_HERE / "onnode/gateway.py", request)
+    if "missing" in reply:
+        reply = connection.call(_HERE / "onnode/gateway.py", request | {"archive": archive().hex()})
+    if "error" in reply:
+        raise (SlurmRefused if reply["from_slurm"] else HyperPodError)(reply["error"], reply["fix"])
+    return reply["result"]
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the way to the cluster is cut. Logging in again takes a call to AWS, which fails in its own way."""
+    if isinstance(error, HyperPodError):
+        return isinstance(error, Unreachable)
+    from botocore.exceptions import ConnectionError, HTTPClientError
+
+    return isinstance(error, ConnectionError | HTTPClientError)

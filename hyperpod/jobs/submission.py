@@ -1,0 +1,157 @@
+"""Getting a plan to the cluster: in one round trip, and once only.
+
+The plan is made against the survey that the cluster last sent. The cluster carries it out if that survey still holds,
+and otherwise answers with a new one.
+"""
+
+import base64
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hyperpod.access.connection import Connection, Unreachable
+from hyperpod.access.files import digest, folder, replace_file
+from hyperpod.errors import HyperPodError
+from hyperpod.jobs.checks import WEBHOOK
+from hyperpod.jobs.plan import Occasion, Plan, webhook_secret
+from hyperpod.jobs.remote import ask, is_outage
+from hyperpod.jobs.survey import Survey
+
+Planner = Callable[[Occasion], Plan]
+Say = Callable[[str], None]
+LARGEST_INLINE = 1 << 20  # SSM carries 0.6 MiB a second; more goes through S3
+RESEND_PAUSES = (0.2, 1, 3)
+UNCONFIRMED_SECONDS = 3600
+
+
+def _local(connection: Connection, name: str) -> Path:
+    return folder("jobs") / f"{connection.directory.cluster_id}-{connection.user}-{name}"
+
+
+def _keep(connection: Connection, reply: dict[str, Any]) -> Survey:
+    replace_file(_local(connection, "survey.json"), json.dumps(reply).encode())
+    return Survey.from_reply(reply)
+
+
+def fresh_survey(connection: Connection) -> Survey:
+    return _keep(connection, ask(connection, "survey"))
+
+
+def _kept_survey(connection: Connection) -> Survey | None:
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return Survey.from_reply(json.loads(_local(connection, "survey.json").read_bytes()))
+    return None
+
+
+def _new_stamp() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def preview(connection: Connection, planner: Planner, notify: str | None, say: Say) -> str:
+    survey = fresh_survey(connection)
+    plan = planner(Occasion(survey, connection.target.name, _new_stamp()))
+    missing = [name for name in _missing_secrets(plan, survey) if name != _made_secret(notify)]
+    for note in (*plan.notes, *(f"there is no secret {name} yet" for name in missing)):
+        say(f"note: {note}")
+    return plan.scripts()
+
+
+def _made_secret(notify: str | None) -> str | None:
+    return webhook_secret(notify) if notify and WEBHOOK.fullmatch(notify) else None
+
+
+def _missing_secrets(plan: Plan, survey: Survey) -> list[str]:
+    return [name for name in dict.fromkeys(plan.secrets) if name not in survey.secrets]
+
+
+def submit(
+    connection: Connection, work: object, planner: Planner, workdir: Path | None, notify: str | None, say: Say
+) -> Any:
+    """Returns the cluster's receipt. `work` is what is being submitted, by which a repeat is recognised."""
+    code = b""
+    if workdir:
+        from hyperpod.jobs.workdir import pack
+
+        code = pack(workdir, say, notify if _made_secret(notify) else None)
+    unconfirmed = _local(connection, "unconfirmed-" + digest(work, notify, len(code), code[-8:]))  # gzip ends in a CRC
+    stamp = _take_stamp(unconfirmed, say) or _new_stamp()
+    survey, payload = _kept_survey(connection), None
+    for _ in range(5):
+        plan, survey = _make_plan(connection, planner, stamp, survey, notify, say)
+        payload = payload or _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
+        reply = _send(connection, {"plan": vars(plan), "digest": survey.digest, **payload}, unconfirmed, stamp)
+        if "receipt" in reply:
+            for note in plan.notes:
+                say(f"note: {note}")
+            return reply["receipt"]
+        survey = _keep(connection, reply["survey"])
+    raise HyperPodError("the cluster's nodes kept changing, and nothing was submitted", "try again in a minute")
+
+
+def _make_plan(
+    connection: Connection, planner: Planner, stamp: str, kept: Survey | None, notify: str | None, say: Say
+) -> tuple[Plan, Survey]:
+    if kept:
+        with suppress(HyperPodError):  # nothing is refused on the word of an old survey
+            plan = planner(Occasion(kept, connection.target.name, stamp))
+            if not _missing_secrets(plan, kept):
+                return plan, kept
+    survey = fresh_survey(connection)
+    plan = planner(Occasion(survey, connection.target.name, stamp))
+    missing = _missing_secrets(plan, survey)
+    for name in missing:
+        if name != _made_secret(notify):
+            raise HyperPodError(f"there is no secret {name}", f"run `hp secret set {name}`")
+    if missing and notify:
+        from hyperpod.jobs.secrets import store_secret
+
+        store_secret(connection, survey.secrets_folder, missing[0], notify, say)
+        survey = fresh_survey(connection)
+    return plan, survey
+
+
+def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:
+    if len(code) <= LARGEST_INLINE:
+        return {"code": base64.b64encode(code).decode(), "uploaded": None}
+    import tempfile
+
+    from hyperpod.access.transfer import upload
+
+    with tempfile.NamedTemporaryFile(suffix=".tar.gz") as file:
+        file.write(code)
+        file.flush()
+        upload(connection, Path(file.name), remote)
+    return {"code": None, "uploaded": remote}
+
+
+def _send(connection: Connection, request: dict[str, Any], unconfirmed: Path, stamp: str) -> Any:
+    """Resending is safe: the cluster answers a plan that it has carried out with the same receipt."""
+    for pause in (*RESEND_PAUSES, 0):
+        try:
+            return ask(connection, "submit", **request)
+        except BaseException as error:
+            if isinstance(error, HyperPodError) and not is_outage(error):
+                raise
+            if not (pause and isinstance(error, Exception) and is_outage(error)):
+                unconfirmed.write_text(stamp)
+                if isinstance(error, Unreachable):
+                    again = "run the same command again: it will not queue a second copy"
+                    raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
+                raise
+        time.sleep(pause)
+    raise AssertionError("the last try returns or raises")
+
+
+def _take_stamp(unconfirmed: Path, say: Say) -> str | None:
+    """The stamp of the same work's last submission, if we never heard how that went."""
+    with suppress(FileNotFoundError):
+        stamp, age = unconfirmed.read_text(), time.time() - unconfirmed.stat().st_mtime
+        unconfirmed.unlink()
+        if age < UNCONFIRMED_SECONDS:
+            say("note: taking up the submission that was cut off; if it was queued then, this is the same job")
+            return stamp
+    return None

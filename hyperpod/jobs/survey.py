@@ -1,0 +1,40 @@
+"""What a cluster offers to jobs, as it told us."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hyperpod.aws.instances import InstanceFacts, instance_facts
+from hyperpod.jobs.slurm import SlurmNode
+
+
+class Partition(NamedTuple):
+    state: str  # up, down, drain or inact
+    longest: int | None  # its time limit in seconds
+
+
+class Survey(NamedTuple):
+    nodes: Sequence[SlurmNode]  # every usable one reads "idle": Client.nodes has the live states
+    partitions: Mapping[str, Partition]
+    default_partition: str | None
+    instance_types: Mapping[str, str]  # by node
+    empty_groups: Mapping[str, str]  # their instance types
+    home: str
+    results: str
+    shared: str
+    secrets_folder: str
+    secrets: Sequence[str]
+    digest: int
+
+    @classmethod
+    def from_reply(cls, reply: dict[str, Any]) -> "Survey":
+        nodes = [SlurmNode(name, state, tuple(partitions), *rest) for name, state, partitions, *rest in reply["nodes"]]
+        partitions = {name: Partition(*details) for name, details in reply["partitions"].items()}
+        return cls(**reply)._replace(nodes=nodes, partitions=partitions)
+
+    def instance_type(self, node: SlurmNode) -> str:
+        """A login node's list of instances can be stale, but partitions are often named for their type."""
+        named = (partition for partition in node.partitions if partition.startswith("ml."))
+        return self.instance_types.get(node.name) or next(named, "")
+
+    def facts(self, node: SlurmNode) -> InstanceFacts | None:
+        return instance_facts(self.instance_type(node))
