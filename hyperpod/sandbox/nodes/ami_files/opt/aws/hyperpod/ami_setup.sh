@@ -36,10 +36,11 @@ configure_enroot() {
     for candidate in /opt/sagemaker /opt/dlami/nvme; do
         if mountpoint -q $candidate; then disk=$candidate; fi
     done
-    for kind in RUNTIME CACHE DATA TEMP; do
+    for kind in RUNTIME CACHE DATA; do
         echo "ENROOT_${kind}_PATH $disk/enroot/${kind,,}-\$(id -u)"
     done >>/etc/enroot/enroot.conf
-    printf '%s\n' 'ENROOT_ROOTFS_WRITABLE yes' "ENROOT_CONFIG_PATH \$HOME/enroot" >>/etc/enroot/enroot.conf
+    printf '%s\n' 'ENROOT_ROOTFS_WRITABLE yes' "ENROOT_TEMP_PATH $disk/enroot" \
+        "ENROOT_CONFIG_PATH \$HOME/enroot" >>/etc/enroot/enroot.conf
     echo "d $disk/enroot 1777" >/etc/tmpfiles.d/enroot.conf
     systemd-tmpfiles --create enroot.conf
 }
