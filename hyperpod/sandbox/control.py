@@ -36,8 +36,8 @@ def prepare(say: Say) -> None:
     """Fetch and build what every sandbox on this machine shares. Instant once done."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from hyperpod.sandbox.nodes.fleet import why_not
     from hyperpod.sandbox.nodes.image import ensure_image
+    from hyperpod.sandbox.nodes.machine import why_not
 
     with ThreadPoolExecutor() as pool:
         tools = pool.submit(TOOLS.install, say)

@@ -38,7 +38,7 @@ def ensure_stack(folder: Path, project: Path) -> None:
         with contextlib.suppress(FileExistsError):
             (folder / STACK_FILES / name).symlink_to(project / f"Pulumi.{name}.yaml")
         # If the project is at fault, the command that follows says why.
-        init = [TOOLS.bin / "pulumi", "stack", "init", name, "--non-interactive"]
+        init = [str(TOOLS.bin / "pulumi"), "stack", "init", name, "--non-interactive"]
         subprocess.run(init, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 

@@ -1,0 +1,154 @@
+"""Keeping what exists only on FSx. The controller does the work, in lifecycle_scripts/save; this side directs it."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hyperpod.access.connection import Connection, Unreachable
+from hyperpod.aws.polling import polls
+from hyperpod.aws.session import is_denied
+from hyperpod.data.links import LiveLink, find_storage
+from hyperpod.data.save_report import Counts, Inventory, RestoreSummary, SaveSummary, progress_text, read_counts
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.names import MOUNT
+from hyperpod.target import Target
+
+__all__ = ["Inventory", "RestoreSummary", "SaveSummary", "restore", "save", "unsaved", "unsaved_under"]
+
+Say = Callable[[str], None]
+EXPORT_WAIT_SECONDS = 180
+RECONNECT_PAUSES = (0, 1, 2, 4, 8, 15, 30, 60)
+REPLY_SECONDS = 120
+METRIC_PERIOD = 60
+QUIET_SECONDS = 20  # between two lines of progress in the same stage
+NOUNS = {"inventory": "listing FSx", "save": "the save", "restore": "the restore"}
+
+
+def unsaved(connection: Connection, links: Iterable[LiveLink]) -> Inventory:
+    return Inventory(_run(connection, lambda _: None, action="inventory", links=_describe(links)))
+
+
+def unsaved_under(connection: Connection, links: Iterable[LiveLink], paths: Iterable[str]) -> dict[str, int]:
+    """How many files in each of these folders exist only on FSx."""
+    task = {"action": "inventory", "links": _describe(links)}
+    return {path: Inventory(_run(connection, lambda _: None, **task, folders=[_folder(path)])).files for path in paths}
+
+
+def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> SaveSummary:
+    """Wait for exports, save the rest and verify it. Raises unless all is safe; calling it again goes on from there."""
+    links, patience = list(links), _patience()
+    stamp = f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}-{uuid.uuid4().hex[:4]}"
+    task = {"action": "save", "bucket": bucket, "stamp": stamp, "links": _describe(links)}
+    say(f"Saving what exists only on FSx to s3://{bucket}")
+    counts = _run(connection, say, **task, patience=patience)
+    SaveSummary(counts, bucket, stamp).require_safe()
+    if any(link.export for link in links) and (stuck_at := _await_export_queue(connection.target, patience, say)):
+        say("FSx's export queue has stalled, so what changed since is being saved instead")
+        counts = counts | _run(connection, say, **task, exported_until=stuck_at)
+    summary = SaveSummary(counts, bucket, stamp)
+    summary.require_safe()
+    return summary
+
+
+def restore(connection: Connection, bucket: str, say: Say) -> RestoreSummary:
+    say(f"Restoring the saved files from s3://{bucket}")
+    return RestoreSummary(_run(connection, say, action="restore", bucket=bucket), bucket)
+
+
+def _patience() -> int:
+    text = os.environ.get("HP_EXPORT_WAIT_SECONDS", "").strip() or str(EXPORT_WAIT_SECONDS)
+    if not text.isdecimal():
+        raise UsageError(f"HP_EXPORT_WAIT_SECONDS is {text!r}", "set it to a whole number of seconds")
+    return int(text)
+
+
+def _folder(path: str) -> str:
+    return f"{path.removeprefix(MOUNT).strip('/')}/".lstrip("/")
+
+
+def _describe(links: Iterable[LiveLink]) -> list[tuple[str, str, str, bool]]:
+    places = [(link, link.url.removeprefix("s3://").partition("/")) for link in links]
+    return [(_folder(link.path), bucket, prefix, link.export) for link, (bucket, _, prefix) in places]
+
+
+def program() -> dict[str, str]:
+    """The files that the controller needs, laid out as the package is."""
+    library, scripts = (Path(str(files(package))) for package in ("hyperpod", "hyperpod.lifecycle_scripts"))
+    sources = {f"hyperpod/{name}": library / name for name in ("names.py", "data/posix.py")}
+    for file in (scripts / "aws.py", *scripts.glob("save/*.py")):
+        sources[f"hyperpod/lifecycle_scripts/{file.relative_to(scripts)}"] = file
+    return {"hyperpod/__init__.py": ""} | {name: file.read_text(encoding="utf-8") for name, file in sources.items()}
+
+
+def _run(connection: Connection, say: Say, **task: Any) -> Counts:
+    task |= {"root": MOUNT, "region": connection.target.region}
+    request = {"id": uuid.uuid4().hex, "sources": program(), "task": task}
+    stage, said_at = "", 0.0
+    while "progress" in (reply := _ask(connection, request, say)):
+        request["sources"] = {}
+        if (progress := reply["progress"]) and (progress["stage"] != stage or time.time() - said_at > QUIET_SECONDS):
+            stage, said_at = progress["stage"], time.time()
+            say(progress_text(**progress))
+    if "error" in reply:
+        fix = reply.get("fix") or "run the command again; it goes on from where it stopped"
+        raise HyperPodError(f"{NOUNS[task['action']]} failed: {reply['error']}", fix)
+    return read_counts(reply["counts"])
+
+
+def _ask(connection: Connection, request: dict[str, Any], say: Say) -> Any:
+    """A request starts its task only once, so it is safe to send again."""
+    launcher = Path(str(files("hyperpod.lifecycle_scripts"))) / "save" / "launch.py"
+    connection.ssh_options()  # a controller that was never reached is not worth waiting for
+    for pause in RECONNECT_PAUSES:
+        try:
+            return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
+        except Unreachable:
+            say("The connection dropped. The controller works on; reconnecting")
+            time.sleep(pause)
+    return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
+
+
+def _oldest_queued(target: Target, file_system: str) -> float | None:
+    """When the oldest change that awaits export was made; None if there is none, or CloudWatch will not say."""
+    now = datetime.now(UTC)
+    try:
+        points = target.aws.client("cloudwatch").get_metric_statistics(
+            Namespace="AWS/FSx",
+            MetricName="AgeOfOldestQueuedMessage",
+            Dimensions=[{"Name": "FileSystemId", "Value": file_system}, {"Name": "Publisher", "Value": "AutoExport"}],
+            StartTime=now - timedelta(minutes=5),
+            EndTime=now,
+            Period=METRIC_PERIOD,
+            Statistics=["Maximum"],
+        )["Datapoints"]
+    except Exception as error:
+        if is_denied(error):
+            return None
+        raise
+    latest = max(points, key=lambda point: point["Timestamp"], default=None)
+    return latest["Timestamp"].timestamp() - latest["Maximum"] if latest and latest["Maximum"] else None
+
+
+def _await_export_queue(target: Target, patience: float, say: Say) -> float | None:
+    """Each file's content is known to be in S3 by now. Renames, deletions and changes of mode show only here.
+
+    Returns the time of the change at which the queue is stuck, if it is.
+    """
+    file_system, began = find_storage(target).file_system, time.time()
+    head, moved_at = 0.0, began
+    for _ in polls(24 * 3600, "FSx's export queue to empty"):
+        oldest = _oldest_queued(target, file_system) if file_system else None
+        if oldest is None or oldest > began:
+            break
+        if not head:
+            say("Waiting for FSx's export queue to empty")
+        if oldest > head + METRIC_PERIOD:
+            head, moved_at = oldest, time.time()
+        if time.time() - moved_at >= patience:
+            return oldest
+    return None

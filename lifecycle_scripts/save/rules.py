@@ -1,0 +1,44 @@
+"""What is left out of a save. When in doubt a file is saved: only known secrets and known caches are listed."""
+
+import filecmp
+import os
+import re
+
+DRAFT_PREFIX = ".hp-restoring-"
+SKELETONS = ("/etc/skel", "/home/ubuntu")
+SECRET_LIMIT = 32 * 1024  # no key or token is longer
+
+_SECRETS = r"""
+    \.hyperpod/secrets/ | \.aws/(credentials|sso/cache/|cli/cache/|login/cache/) | \.gnupg/ | \.kube/config
+    | \.(netrc|git-credentials|pypirc|pgpass|s3cfg) | \.docker/config\.json | \.kaggle/kaggle\.json
+    | \.config/(enroot/\.credentials|gh/hosts\.yml|gcloud/|rclone/rclone\.conf)
+    | \.?huggingface/(token|stored_tokens)
+    | \.ssh/id_[^/]*\.pub  # without its private half, it would only keep a new pair from being made
+"""
+_CACHES = rf"""
+    __pycache__/[^/]*\.pyc | \.cache/(pip|uv|fontconfig|matplotlib|torch_extensions)/
+    | \.cache/huggingface/(hub/(models|datasets)--[^/]*/(blobs|refs|snapshots|\.no_exist)|hub/\.locks|xet)/
+    | \.triton/cache/ | \.nv/ComputeCache/ | \.npm/_cacache/ | (\.conda|(ana|mini)conda3|miniforge3)/pkgs/
+    | \.(vscode|cursor)-server/(bin|cli|extensions|data/logs)/ | {re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}
+"""
+_LEFT_OUT = re.compile(rf"(?:^|/)(?:(?P<secret>{_SECRETS})|(?P<cache>{_CACHES}))\Z", re.VERBOSE)
+_SECRET_CONTENT = re.compile(
+    rb"\s*(-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----|PuTTY-User-Key-File-|hf_[A-Za-z]{30,}\s*\Z)"
+)
+
+
+def left_out_as(path: str) -> str | None:
+    """ "secret" or "cache". It is asked of a folder before anything in it."""
+    match = _LEFT_OUT.search(path)
+    return match.lastgroup if match else None
+
+
+def is_secret(content: bytes) -> bool:
+    return len(content) <= SECRET_LIMIT and bool(_SECRET_CONTENT.match(content))
+
+
+def is_skeleton(file: str) -> bool:
+    """A start-up file as every new home gets it. It must not take the place of an edited one that was saved."""
+    name = os.path.basename(file)
+    models = [f"{skeleton}/{name}" for skeleton in SKELETONS if name in (".bashrc", ".profile", ".bash_logout")]
+    return any(os.path.isfile(model) and filecmp.cmp(model, file, shallow=False) for model in models)
