@@ -48,7 +48,7 @@ def _group(live: Mapping[str, Any], count: int) -> dict[str, Any]:
     def latest(details: Mapping[str, Any], name: str) -> Any:
         return details.get(f"Desired{name}") or details.get(f"Current{name}")
 
-    group = {key: live[key] for key in _SAME if live.get(key)} | {"InstanceCount": count}
+    group: dict[str, Any] = {key: live[key] for key in _SAME if live.get(key)} | {"InstanceCount": count}
     if live.get("MinCount"):
         group["MinInstanceCount"] = min(live["MinCount"], count)
     if types := latest(live.get("InstanceRequirements", {}), "InstanceTypes"):

@@ -12,7 +12,11 @@ _KEYS = ("name", "region")
 def read_cluster_document(path: Path, schema: Schema) -> Document:
     if not path.exists():
         raise HyperPodError(f"there is no cluster file {path}", "write one with `hp init`, or name another with -f")
-    return read_document(path, schema)
+    document = read_document(path, schema)
+    if isinstance(document.data, dict) and "InstanceGroups" in document.data:
+        fix = f"convert it with `hp import {path}`, or check it with `hp validate {path}`"
+        raise refusal("this is AWS's own format, not a cluster file", fix, path)
+    return document
 
 
 def read_identity(path: Path) -> tuple[str, str]:

@@ -24,6 +24,7 @@ _KNOWN_KEYS = re.compile(  # those that are carried over, and those that only re
     r"|OnStartDeepHealthChecks|SlurmConfig|LifeCycleConfig|ExecutionRole|Current\w+|Desired\w+|Target\w+|\w*Status"
     r"|ActiveOperations|version|workload_manager|(controller|login)_group|worker_groups|fsx_(dns_name|mountname)"
 )
+UNUSABLE = "fill it in: as it is, it cannot be used"
 _ENV_KEYS = ("AWS_REGION", "SUBNET_ID", "SECURITY_GROUP", "FSX_ID")
 
 
@@ -31,11 +32,12 @@ def import_cluster(files: ManualFiles, name: str | None, region: str | None) -> 
     """The text of cluster.yaml, which is valid, and what its reader should know."""
     notes = refuse_errors(check_pair(files))
     request = files.request
-    data = {"name": _name(files, name, notes), "region": find_region(files, region, notes)}
-    if not data["region"] and not any(note.level == "error" for note in notes):
+    data: dict[str, Any] = {"name": _name(files, name, notes), "region": find_region(files, region, notes)}
+    if not data["region"]:
         notes.append(Finding.error("none of the files gives the region", "pass --region"))
     groups = _groups(files, notes)
-    network = _network(files, notes)
+    if not (network := find_network(files, notes)):
+        notes.append(Finding.warning("there is no pair of subnet and security group, so the cluster gets a new VPC"))
     users = dict(_users(files, notes))
     tags = {tag["Key"]: tag["Value"] for tag in request.data.get("Tags", ())}
     optional = {
@@ -78,7 +80,7 @@ def _agreed(what: str, claims: list[Claim], pattern: str, notes: list[Finding]) 
         if re.fullmatch(pattern, value) and not re.search(r"-0{8}", value):
             real.append((value, where))
         elif value:
-            notes.append(Finding.warning(f"the {what} {value!r} is a placeholder, and is left out", where=where))
+            notes.append(Finding.warning(f"the {what} {value!r} is a placeholder", UNUSABLE, where))
     for value, where in real[1:]:
         if value != real[0][0]:
             message = f"the {what} is {value} here, but {real[0][0]} in {real[0][1]}"
@@ -96,7 +98,7 @@ def _id_pattern(prefix: str) -> str:
     return rf"{prefix}-([0-9a-f]{{8}}|[0-9a-f]{{17}})"
 
 
-def _name(files: ManualFiles, given: str | None, notes: list[Finding]) -> Any:
+def _name(files: ManualFiles, given: str | None, notes: list[Finding]) -> str:
     own = _agreed("cluster name", _claim(files.request, "ClusterName"), r"[^$<{]+", notes)
     if not given and not own:
         notes.append(Finding.error("none of the files names the cluster", "pass --name"))
@@ -115,7 +117,7 @@ def _dns_names(files: ManualFiles) -> list[Claim]:
     return list(names.items())
 
 
-def find_region(files: ManualFiles, given: str | None, notes: list[Finding]) -> Any:
+def find_region(files: ManualFiles, given: str | None, notes: list[Finding]) -> str:
     claims = _claim(files.env, "AWS_REGION")
     claims += [(arn.split(":")[3], where) for arn, where in _claim(files.request, "ClusterArn") if arn.count(":") > 3]
     claims += [(name.split(".")[2], where) for name, where in _dns_names(files) if name.count(".") > 2]
@@ -140,7 +142,7 @@ def _fsx(files: ManualFiles, reachable: bool, notes: list[Finding]) -> dict[str,
     return {}
 
 
-def _network(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
+def find_network(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
     network = {}
     for key, field, variable, prefix in (
         ("subnet", "Subnets", "SUBNET_ID", "subnet"),
@@ -155,10 +157,7 @@ def _network(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
             notes.append(Finding.warning(f"dropped {', '.join(others)}: a cluster file names one {key}", where=where))
         claims = [(value, where) for value in kept] + _claim(files.env, variable)
         network[key] = _agreed(key.replace("_", " "), claims, _id_pattern(prefix), notes)
-    if all(network.values()):
-        return network
-    notes.append(Finding.warning("there is no pair of subnet and security group, so the cluster gets a new VPC"))
-    return {}
+    return network if all(network.values()) else {}
 
 
 def _roles(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:

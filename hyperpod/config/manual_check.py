@@ -1,10 +1,11 @@
 """For people who keep the manual flow: check their files, and write one of them from the other."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from hyperpod.aws.session import Aws
-from hyperpod.config.importing import find_fsx_id, find_region, slurm_groups
+from hyperpod.config.importing import UNUSABLE, find_fsx_id, find_network, find_region, slurm_groups
 from hyperpod.config.manual import ManualFiles, check_pair
 from hyperpod.config.model import Cluster, User
 from hyperpod.config.render import PLACEHOLDER_MOUNT_NAME, fsx_dns_name, slurm_layout
@@ -38,17 +39,21 @@ def check_manual_files(files: ManualFiles) -> list[Finding]:
         findings += [parameters.locate(problem.finding) for problem in schema_problems(parameters.data, _PARAMETERS)]
     elif not files.managed:
         findings.append(Finding("not run", "the groups' roles", "give provisioning_parameters.json too"))
-    ids: list[Finding] = []
-    find_region(files, None, ids)
-    find_fsx_id(files, ids)
-    for finding in ids:
-        unusable = finding.message.endswith(", and is left out")
-        findings.append(
-            Finding.error(finding.message.partition(",")[0], "fill it in", finding.where) if unusable else finding
-        )
-    return in_file_order([*findings, *_check_script_locations(files), *_check_users(files)])
+    return in_file_order([*findings, *_check_ids(files), *_check_script_locations(files), *_check_users(files)])
 
 
+def _check_ids(files: ManualFiles) -> Iterator[Finding]:
+    """An import can do without a placeholder, and AWS cannot."""
+    notes: list[Finding] = []
+    find_region(files, None, notes)
+    find_network(files, notes)
+    find_fsx_id(files, notes)
+    for note in notes:
+        if note.level == "error" or note.fix == UNUSABLE:
+            yield note._replace(level="error")
+
+
+@cache
 def _request_schema() -> Schema:
     import botocore.session
 

@@ -12,7 +12,7 @@ from hyperpod.aws.instances import instance_facts, known_types
 from hyperpod.config.model import Cluster, Group
 from hyperpod.config.subnets import PREFIX_LENGTHS, RESERVED_ADDRESSES, addresses_needed, plan_subnets
 from hyperpod.config.text import closest
-from hyperpod.config.users import check_homes, check_users
+from hyperpod.config.users import check_exported_homes, check_homes, check_users
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, MOUNT
 
@@ -178,5 +178,6 @@ RULES: tuple[Callable[[Cluster], Iterator[Finding]], ...] = (
     check_links,
     check_users,
     check_homes,
+    check_exported_homes,
     check_tags,
 )

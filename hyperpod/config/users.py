@@ -65,20 +65,34 @@ def check_users(cluster: Cluster) -> Iterator[Finding]:
         uids.setdefault(user.uid, user.name)
 
 
+def _homes(cluster: Cluster) -> dict[PurePosixPath, tuple[str, str]]:
+    """Each home's first owner, and the key that gives it to them."""
+    homes = {PurePosixPath(MOUNT, "ubuntu"): ("ubuntu", "")}
+    for index, user in enumerate(cluster.users):
+        if user.name:
+            homes.setdefault(PurePosixPath(user.home), (user.name, f"users[{index}].home"))
+    return homes
+
+
 def check_homes(cluster: Cluster) -> Iterator[Finding]:
-    homes = {PurePosixPath(MOUNT, "ubuntu"): "ubuntu"}
-    for user in cluster.users:
-        homes.setdefault(PurePosixPath(user.home), user.name)
+    homes = _homes(cluster)
     for index, user in enumerate(cluster.users):
         home = PurePosixPath(user.home)
-        owner = next((homes[path] for path in (home, *home.parents) if homes.get(path, user.name) != user.name), None)
-        if user.name and owner:
-            message = f"the home of {user.name!r}, {home}, is or lies in the home of {owner!r}"
+        owners = [homes[path][0] for path in (home, *home.parents) if path in homes and homes[path][0] != user.name]
+        if user.name and owners:
+            message = f"the home of {user.name!r}, {home}, is or lies in the home of {owners[0]!r}"
             yield Finding.error(message, "give each user a folder of their own", f"users[{index}].home")
+
+
+def check_exported_homes(cluster: Cluster) -> Iterator[Finding]:
+    homes = _homes(cluster)
     for index, link in enumerate(cluster.fsx.links):
         folder = PurePosixPath(MOUNT + link.path)
-        covered = [name for home, name in homes.items() if name and home.is_relative_to(folder)]
-        if link.path and link.export and covered:
-            message = f"link {link.path} would export the home of {covered[0]!r}, private keys and tokens included"
-            fix = "link a folder beside the homes or inside one; teardown saves homes anyway"
-            yield Finding.error(message, fix, f"fsx.links[{index}].path")
+        for home, (name, key) in homes.items() if link.path and link.export else ():
+            hidden = str(folder).startswith(f"{home}/.")  # such as .ssh and .hyperpod
+            if hidden or home.is_relative_to(folder):
+                part = "part of " if hidden else ""
+                message = f"link {link.path} would export {part}the home of {name!r}, private keys and tokens included"
+                fix = "keep links and homes side by side; teardown saves the homes anyway"
+                yield Finding.error(message, fix, key or f"fsx.links[{index}].path")
+                break

@@ -110,7 +110,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 # PyYAML follows YAML 1.1, where 1e3 is text. Quote it, or we would read it back as a number.
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_DECIMAL.pattern}$"), list("-+.0123456789"))  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(f"{_DECIMAL.pattern}$"), list("-+.0123456789"))
 
 
 def dump_yaml(data: Any) -> str:

@@ -13,6 +13,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TOO_DEEP = (f"values are nested more than {MAX_DEPTH} deep", "flatten them")
 _QUOTE = "put the value in quotes"
 
 
@@ -56,7 +57,7 @@ class _Composer:
         if self.values > MAX_VALUES:
             raise self.refusal(f"there are more than {MAX_VALUES:,} values, counting aliases", "use fewer", line)
         if level + node.depth - 1 > MAX_DEPTH:
-            raise self.refusal(f"values are nested more than {MAX_DEPTH} deep", "flatten them", line)
+            raise self.refusal(*_TOO_DEEP, line)
         if not alias:
             self.fill(node, event, level)
         return node
@@ -117,6 +118,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[str,
     unclosed = "end of stream" in problem or "expected ':'" in problem
     mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
     index = min(mark.line if mark else 0, len(lines) - 1)
+    if "nesting depth" in problem:  # libyaml's own limit, which it can meet while looking ahead
+        return *_TOO_DEEP, index + 1
     indent = lines[index][: len(lines[index]) - len(lines[index].lstrip())]
     if "\t" in indent:
         return "this line is indented with a tab, which YAML forbids", "indent with spaces", index + 1

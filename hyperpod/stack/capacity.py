@@ -122,7 +122,7 @@ def _remove(
     aws: Aws, arn: str, nodes: list[Node], counts: Mapping[str, int], staying: set[Node], say: Say
 ) -> dict[str, str]:
     """Returns AWS's reason for each node that it would not remove."""
-    refused = {}
+    refused: dict[str, str] = {}
     singly = [node for node in nodes if counts[node.group]]
     # Emptying a group leaves AWS no choice of victims, and takes one call however large it is.
     if emptied := {node.group: 0 for node in nodes if not counts[node.group]}:

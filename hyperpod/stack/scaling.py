@@ -9,8 +9,9 @@ from hyperpod.aws.clusters import Description, cluster_tags, describe_cluster, f
 from hyperpod.aws.preflight import preflight
 from hyperpod.config.edit import with_count
 from hyperpod.config.load import check_text
+from hyperpod.config.model import Group
 from hyperpod.config.text import closest, replace_file
-from hyperpod.errors import Finding, HyperPodError, UsageError, refuse_errors
+from hyperpod.errors import HyperPodError, UsageError, refuse_errors
 from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts, target_counts
 from hyperpod.names import PAUSED_TAG
 from hyperpod.stack import capacity
@@ -154,8 +155,14 @@ def _within_limits(target: Target, plan: Plan) -> Plan:
     if not (plan.larger and plan.live and target.config):
         return plan
     counts = plan.live.counts | dict(plan.counts)
-    groups = tuple(replace(group, count=counts.get(group.name, group.count)) for group in target.config.groups)
-    findings: list[Finding] = preflight(target.aws, replace(target.config, groups=groups))
+    written = {group.name: group for group in target.config.groups}
+    groups = []  # what will bill is the live cluster, whatever edits of the file are yet to be applied
+    for live in plan.live.description["InstanceGroups"]:
+        name = live["InstanceGroupName"]
+        groups.append(
+            replace(written.get(name, Group(name, "worker", "")), type=live["InstanceType"], count=counts[name])
+        )
+    findings = preflight(target.aws, replace(target.config, groups=tuple(groups)))
     return replace(plan, notes=(*plan.notes, *refuse_errors(findings)))
 
 

@@ -1,0 +1,136 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from hyperpod.lifecycle_scripts import idle
+from hyperpod.lifecycle_scripts.aws import AwsError
+from hyperpod.lifecycle_scripts.host import StepError
+
+SETTINGS = SimpleNamespace(idle_minutes=3, groups={"head": "controller", "gpus": "worker"})
+OUR_LOOK = "?  sshd: /usr/sbin/sshd -D [listener]\n?  sshd: ubuntu [priv]\n?  sshd: ubuntu@notty\ntty1 agetty\n"
+
+
+class Controller:
+    """Slurm, one worker and AWS, as the idle check sees them."""
+
+    def __init__(self):
+        self.now, self.queue, self.ps, self.node = 1000, "", OUR_LOOK, "idle|none"
+        self.status, self.count, self.tags = "InService", 1, {}
+        self.on_drain = self.on_update = lambda: None
+
+    def run(self, argv, timeout):
+        if "State=DRAIN" in argv:
+            self.node = f"drained|{idle.DRAIN_REASON}"
+            self.on_drain()
+        elif "State=RESUME" in argv:
+            self.node = "idle|none"
+        answer = {"env": self.queue, "runuser": self.ps, "sinfo": f"ip-10-0-0-2|{self.node}\n", "scontrol": ""}[argv[0]]
+        if answer is None:
+            raise StepError("no answer")
+        return answer
+
+    def call(self, service, operation, request):
+        if operation == "UpdateCluster":
+            self.on_update()
+            self.count = request["InstanceGroups"][0]["InstanceCount"]
+        elif operation in ("AddTags", "DeleteTags"):
+            self.tags = {tag["Key"]: tag["Value"] for tag in request.get("Tags", ())}
+        groups = [{"InstanceGroupName": "gpus", "TargetCount": self.count}]
+        tags = [{"Key": key, "Value": value} for key, value in self.tags.items()]
+        return {"ClusterArn": "arn", "ClusterStatus": self.status, "InstanceGroups": groups, "Tags": tags}
+
+    def minutes(self, number):
+        for _ in range(number):
+            self.now += 60
+            idle.check(SETTINGS, self)
+
+    @property
+    def untouched(self):
+        return (self.count, self.tags) == (1, {}) and idle.DRAIN_REASON not in self.node
+
+
+def write_resources(instance):
+    groups = [{"Name": "gpus", "Instances": [{"InstanceId": instance, "CustomerIpAddress": "10.0.0.2"}]}]
+    groups.append({"Name": "empty", "Instances": None})
+    idle.RESOURCES.write_text(json.dumps({"ClusterConfig": {"ClusterArn": "arn"}, "InstanceGroups": groups}))
+
+
+@pytest.fixture
+def controller(tmp_path, monkeypatch):
+    """One minute before it would pause."""
+    fake = Controller()
+    monkeypatch.setattr(idle, "run", fake.run)
+    monkeypatch.setattr(idle, "time", SimpleNamespace(time=lambda: fake.now))
+    monkeypatch.setattr(idle, "WATCH", tmp_path / "idle.json")
+    monkeypatch.setattr(idle, "RESOURCES", tmp_path / "resources.json")
+    write_resources("i-1")
+    fake.minutes(3)
+    assert fake.untouched
+    return fake
+
+
+def test_an_empty_queue_past_the_limit_pauses(controller):
+    controller.minutes(1)
+    assert (controller.count, controller.tags) == (0, {idle.PAUSED_TAG: "v1 idle gpus=1"})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"queue": "PENDING|N/A\n"},
+        {"queue": "COMPLETED|900\nRUNNING|99999\n"},
+        {"queue": "A_NEW_STATE|1\n"},
+        {"queue": "COMPLETED|1230\n"},
+        {"ps": OUR_LOOK + "?  sshd: ana@notty\n"},
+        {"ps": OUR_LOOK + "pts/0 -bash\n"},
+        {"node": "maint|none"},
+        {"status": "Updating"},
+        {"now": 2000},
+    ],
+    ids=str,
+)
+def test_any_sign_of_use_starts_the_clock_again(controller, change):
+    vars(controller).update(change)
+    controller.minutes(1)
+    vars(controller).update(queue="", ps=OUR_LOOK, node="idle|none", status="InService")
+    controller.minutes(2)
+    assert controller.untouched
+
+
+def test_new_nodes_get_the_whole_time(controller):
+    write_resources("i-2")
+    controller.minutes(3)
+    assert controller.untouched
+
+
+@pytest.mark.parametrize("silent", ["queue", "ps"])
+def test_what_cannot_be_read_counts_as_busy(controller, silent):
+    setattr(controller, silent, None)
+    with pytest.raises(StepError):
+        controller.minutes(1)
+    vars(controller).update(queue="", ps=OUR_LOOK)
+    controller.minutes(3)
+    assert controller.untouched
+
+
+def test_a_dead_worker_does_not_keep_the_rest_billing(controller):
+    controller.ps, controller.node = None, "down*|Not responding"
+    controller.minutes(1)
+    assert controller.count == 0
+
+
+def test_a_job_that_arrives_during_the_drain_gets_its_nodes_back(controller):
+    controller.on_drain = lambda: setattr(controller, "queue", "PENDING|N/A\n")
+    controller.minutes(1)
+    assert controller.untouched
+
+
+def test_a_refused_update_leaves_no_drain_and_no_record(controller):
+    def refuse():
+        raise AwsError("denied")
+
+    controller.on_update = refuse
+    with pytest.raises(AwsError):
+        controller.minutes(1)
+    assert controller.untouched

@@ -1,0 +1,79 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from hyperpod.access.directory import Node
+from hyperpod.diagnosis import failure
+from hyperpod.errors import HyperPodError
+from hyperpod.jobs.slurm import QueuedJob, SlurmNode
+from hyperpod.names import READINESS_JOB
+from hyperpod.stack import capacity
+from hyperpod.stack.occupancy import Occupancy, busy_nodes, choose_nodes
+
+
+def nodes(count):
+    return [Node(f"i-{n}", "gpus", "worker", f"ip-{n}", "Running", number=n) for n in range(1, count + 1)]
+
+
+def occupancy(*states):
+    slurm = {f"ip-{n}": SlurmNode(f"ip-{n}", state, (), 1, 1, 0, "", "") for n, state in enumerate(states, start=1)}
+    return Occupancy({f"i-{n}": f"job {n}" for n, state in enumerate(states, start=1) if state == "mixed"}, slurm)
+
+
+def test_broken_nodes_go_first_then_idle_ones_from_the_end():
+    chosen = choose_nodes(nodes(4), 2, occupancy("down", "idle", "idle", "mixed"), force=False)
+    assert [node.number for node in chosen] == [1, 3]
+
+
+def test_a_busy_node_goes_only_by_force_and_only_when_it_must():
+    draw = random.Random(5)
+    for _ in range(200):
+        states = draw.choices(["idle", "mixed", "down", "drained"], k=draw.randint(1, 8))
+        group, keep, used = nodes(len(states)), draw.randint(0, len(states)), occupancy(*states)
+        forced = choose_nodes(group, keep, used, force=True, spared=[draw.choice(group).instance_id])
+        assert len(forced) == len(group) - keep
+        assert sum(node.instance_id in used.busy for node in forced) == max(len(used.busy) - keep, 0)
+        if len(used.busy) > keep:
+            with pytest.raises(HyperPodError, match=f"or keep {len(used.busy)}"):
+                choose_nodes(group, keep, used, force=False)
+
+
+def test_a_node_without_a_name_may_be_the_busy_one_and_our_own_job_is_no_work():
+    group = [*nodes(2), Node("i-9", "gpus", "worker", "", "Running")]
+    ours = QueuedJob("1", READINESS_JOB, "ubuntu", "RUNNING", "", ("ip-1",))
+    theirs = QueuedJob("2", "train", "ana", "COMPLETING", "", ("ip-2",))
+    assert busy_nodes(group, [ours]) == {}
+    assert busy_nodes(group, [ours, theirs]) == {"i-2": "job 2 of ana", "i-9": "unknown work"}
+
+
+@pytest.mark.parametrize(
+    ("history", "mode", "succeeds"),
+    [
+        ([("InService", 1, 1), ("Updating", 1, 2), ("InService", 2, 2)], None, True),
+        ([("Updating", 1, 2), ("RollingBack", 1, 1), ("InService", 1, 1)], None, False),
+        ([("Updating", 1, 2), ("InService", 1, 2)], None, False),
+        ([("Updating", 1, 2), ("InService", 1, 2), ("InService", 2, 2)], "Continuous", True),
+        ([("Updating", 3, 2), ("InService", 3, 2), ("InService", 2, 2)], None, True),
+        ([("InService", 1, 1)] * 12, None, False),
+        ([("Failed", 2, 2)], None, False),
+    ],
+)
+def test_in_service_alone_is_not_success(monkeypatch, history, mode, succeeds):
+    replies = [
+        {
+            "ClusterStatus": status,
+            "NodeProvisioningMode": mode,
+            "InstanceGroups": [{"InstanceGroupName": "gpus", "CurrentCount": current, "TargetCount": target}],
+        }
+        for status, current, target in history
+    ]
+    aws = SimpleNamespace(client=lambda _: SimpleNamespace(describe_cluster=lambda **_: replies.pop(0)))
+    monkeypatch.setattr(capacity, "polls", lambda *_: range(100))
+    monkeypatch.setattr(failure, "explain_failure", lambda *_, since: HyperPodError("explained"))
+    if succeeds:
+        capacity.wait_until_settled(aws, "arn", {"gpus": 2})
+    else:
+        with pytest.raises(HyperPodError, match="explained"):
+            capacity.wait_until_settled(aws, "arn", {"gpus": 2})
+    assert not replies
