@@ -11,7 +11,8 @@ from hyperpod.sandbox.cloud.state import Cloud, Service
 PER_CLUSTER = "Maximum number instances allowed per SageMaker HyperPod cluster"
 TOTAL = "Total number of instances allowed across SageMaker HyperPod clusters"
 VOLUME = "Maximum size of EBS volume in GB for a SageMaker HyperPod cluster instance"
-_KNOWN_CODES = {PER_CLUSTER: "L-2CE978FC", TOTAL: "L-3308CCC7", VOLUME: "L-E13DF72A"}
+INTERFACES = "Network interfaces per Region"
+_KNOWN_CODES = {INTERFACES: "L-DF5E4CA3", PER_CLUSTER: "L-2CE978FC", TOTAL: "L-3308CCC7", VOLUME: "L-E13DF72A"}
 _USES = ("cluster usage", "cluster spot instance usage", "training job usage")
 
 
@@ -21,7 +22,7 @@ class Quotas(Service):
         return page(call, "Quotas", _describe(call, _values(self.cloud, call)))
 
     def list_aws_default_service_quotas(self, call: Call) -> Json:
-        real = {PER_CLUSTER: 20, TOTAL: 30, VOLUME: 1024}
+        real = {PER_CLUSTER: 20, TOTAL: 30, VOLUME: 1024, INTERFACES: 5000}
         return page(call, "Quotas", _describe(call, {name: real.get(name, 0) for name in _values(self.cloud, call)}))
 
     def get_service_quota(self, call: Call) -> Json:
@@ -34,18 +35,20 @@ def _values(cloud: Cloud, call: Call) -> dict[str, float | None]:
     values: dict[str, float | None] = {
         f"{name} for {use}": 10_000 if use == "cluster usage" else 0 for name in instance_types() for use in _USES
     }
-    values |= {PER_CLUSTER: 10_000, TOTAL: 100_000, VOLUME: 16_384}
+    values |= {PER_CLUSTER: 10_000, TOTAL: 100_000, VOLUME: 16_384, INTERFACES: 100_000}
     for name, value in (cloud.faults.get("quotas", call) or {}).items():
         values[name if name in values else f"{name} for cluster usage"] = value
     return values
 
 
 def _describe(call: Call, values: dict[str, float | None]) -> list[Json]:
-    if call.params["ServiceCode"] != "sagemaker":
-        raise AwsError("NoSuchResourceException", "The sandbox has quotas only for the service code sagemaker.")
+    service = call.params["ServiceCode"]
+    values = {
+        name: value for name, value in values.items() if service == ("vpc" if name == INTERFACES else "sagemaker")
+    }
     codes = {name: _KNOWN_CODES.get(name) or f"L-{zlib.crc32(name.encode()):08X}" for name in values}
     return [
-        {"ServiceCode": "sagemaker", "QuotaCode": codes[name], "QuotaName": name, "Value": value, "Adjustable": True}
+        {"ServiceCode": service, "QuotaCode": codes[name], "QuotaName": name, "Value": value, "Adjustable": True}
         for name, value in values.items()
         if value is not None and call.params.get("QuotaCode", codes[name]) == codes[name]
     ]

@@ -1,0 +1,136 @@
+"""Everything that AWS would refuse, or that would go wrong, found before billing starts."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from hyperpod.aws import preflight_network as network
+from hyperpod.aws import preflight_quotas as quotas
+from hyperpod.aws import preflight_storage as storage
+from hyperpod.aws.cost import (
+    BILLING_KINDS,
+    buys_more,
+    check_limit,
+    cluster_items,
+    estimate,
+    planned_items,
+    resource_items,
+)
+from hyperpod.aws.explain import explain
+from hyperpod.aws.session import Aws
+from hyperpod.aws.survey import Survey
+from hyperpod.aws.zones import check_zone
+from hyperpod.config.model import Cluster
+from hyperpod.errors import Finding, FindingsError, HyperPodError
+from hyperpod.stack.inventory import take_inventory
+
+Check = Callable[[Survey], Iterator[Finding]]
+
+
+def preflight(aws: Aws, cluster: Cluster, zone: str | None = None, paused: bool = False) -> list[Finding]:
+    """`zone` is one already chosen. `paused` says that the workers will stay at zero, whatever the file says."""
+    if paused:
+        cluster = replace(
+            cluster, groups=tuple(replace(g, count=0) if g.role == "worker" else g for g in cluster.groups)
+        )
+    try:
+        _ = aws.account
+    except Exception as error:
+        if (known := explain(error)) is None:
+            raise
+        return [Finding.error(known.message, known.fix), Finding("not run", "every other check that asks AWS")]
+    checks = dict(CHECKS)
+    for index, link in enumerate(cluster.fsx.links):
+        if link.s3:
+            checks[f"the bucket of link {link.path}"] = partial(storage.check_linked_bucket, index, link)
+    survey = Survey(aws, cluster, zone)
+    with ThreadPoolExecutor(len(checks)) as pool:
+        return [finding for found in pool.map(partial(_run, survey), checks, checks.values()) for finding in found]
+
+
+def _run(survey: Survey, subject: str, check: Check) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        for finding in check(survey):
+            found.append(finding)  # one at a time, to keep those that come before a failure
+    except FindingsError as error:
+        found += error.findings
+    except HyperPodError as error:
+        found.append(Finding.error(error.message, error.fix))
+    except Exception as error:
+        if (known := explain(error)) is None:
+            raise
+        found.append(Finding("not run", f"the check of {subject}: {known.message}", known.fix))
+    return found
+
+
+def check_training_plans(survey: Survey) -> Iterator[Finding]:
+    for index, group in enumerate(survey.cluster.groups):
+        if not group.training_plan or group.name not in survey.added_nodes():
+            continue
+        name, where = group.training_plan.rpartition("/")[2], f"groups[{index}].training_plan"
+        if (plan := survey.plans()[group.training_plan]) is None:
+            yield Finding.error(f"there is no training plan {name}", "see `aws sagemaker list-training-plans`", where)
+            continue
+        types = {capacity["InstanceType"] for capacity in plan.get("ReservedCapacitySummaries", ())}
+        wanted = sum(other.count for other in survey.cluster.groups if other.training_plan == group.training_plan)
+        if "hyperpod-cluster" not in plan.get("TargetResources", ["hyperpod-cluster"]):
+            yield Finding.error(f"the training plan {name} is not for HyperPod clusters", "use one that is", where)
+        elif plan["Status"] not in ("Active", "Scheduled"):
+            yield Finding.error(f"the training plan {name} is {plan['Status']}", "use an active one", where)
+        elif types and group.type not in types:
+            yield Finding.error(f"the training plan {name} reserves {min(types)}", f"write `type: {min(types)}`", where)
+        elif wanted > plan.get("TotalInstanceCount", wanted):
+            message = f"the training plan {name} reserves {plan['TotalInstanceCount']} nodes, not {wanted}"
+            yield Finding.error(message, "put the rest in a group without the plan", where)
+        elif plan["Status"] == "Scheduled":
+            message = f"the training plan {name} has not begun, so {group.name} gets no nodes yet"
+            yield Finding.warning(
+                message, "the controller and FSx bill from now on: create them nearer the time", where
+            )
+
+
+def check_ldap_secret(survey: Survey) -> Iterator[Finding]:
+    if ldap := survey.cluster.ldap:
+        client = survey.aws.client("secretsmanager", ldap.bind_secret.split(":")[3])
+        try:
+            client.describe_secret(SecretId=ldap.bind_secret)
+        except client.exceptions.ResourceNotFoundException:
+            fix = "see `aws secretsmanager list-secrets`"
+            yield Finding.error(f"there is no secret {ldap.bind_secret}", fix, "ldap.bind_secret")
+
+
+def check_cost(survey: Survey) -> Iterator[Finding]:
+    """Not being able to see what runs must not lift the limit, so then everything counts as new."""
+    cluster, limit = survey.cluster, survey.cluster.limits.usd_per_hour
+    if limit is None:
+        return
+    try:
+        running = survey.running()
+    except Exception as error:
+        if explain(error) is None:
+            raise
+        running = None
+    findings = list(check_limit(estimate(survey.aws, cluster), limit))
+    if findings and running:
+        found = take_inventory(survey.aws, cluster.name, kinds=BILLING_KINDS).resources
+        paid_for = [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
+        if not buys_more(planned_items(cluster), paid_for):
+            findings = [finding._replace(level="warning") for finding in findings]
+    yield from findings
+
+
+CHECKS: dict[str, Check] = {
+    "the zone": check_zone,
+    "quotas": quotas.check_quotas,
+    "the quota of network interfaces": quotas.check_interfaces,
+    "training plans": check_training_plans,
+    "the subnet": network.check_subnet,
+    "the subnet's routes": network.check_routes,
+    "the security group": network.check_security_group,
+    "the file system": storage.check_file_system,
+    "the data bucket": storage.check_data_bucket,
+    "the LDAP secret": check_ldap_secret,
+    "the cost limit": check_cost,
+}
