@@ -233,6 +233,7 @@ def _container_flags(run: Run, names: list[str]) -> list[str]:
     mounts = [f"{path}:{path}" for path in run.mounts]
     if container := run.spec.container:
         flags |= {"container-image": container.image, f"{'' if container.root else 'no-'}container-remap-root": None}
+        flags |= {} if "container-readonly" in flags else {"container-writable": None}  # stock enroot's is read-only
         flags |= {"container-name": container.name} if container.name else {}
         mounts += container.mounts
     if not flags:
