@@ -13,14 +13,15 @@ from hyperpod.config.text import read_text
 from hyperpod.names import SCRIPTS_PREFIX
 
 LDAP_CERTIFICATE = "ldap-ca.pem"
-RESULTS = "/results"  # jobs write there, linked or not
+ALWAYS_SHARED = ("/images", "/results")  # `hp image` and jobs write there, linked or not
 
 
 def bundle(cluster: Cluster) -> dict[str, bytes]:
     """Every file that is known before anything is deployed, by its path under the scripts' prefix."""
     scripts = Path(str(files("hyperpod.lifecycle_scripts")))
     found = {"on_create.sh": _read(scripts / "on_create.sh")}
-    for path in sorted(scripts.rglob("*.py")):
+    # Not save/, which `hp` sends when it needs it.
+    for path in sorted([*scripts.glob("*.py"), *scripts.glob("steps/*.py")]):
         found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = _read(path)
     for number, hook in enumerate(cluster.hooks):
         found[_hook_file(number, hook)] = _read(hook.path)
@@ -85,7 +86,7 @@ def _wishes(cluster: Cluster) -> dict[str, Any]:
 def _controller_wishes(cluster: Cluster) -> dict[str, Any]:
     return {
         "fsx_is_ours": cluster.fsx.id is None,
-        "shared_folders": sorted({RESULTS, *(link.path for link in cluster.fsx.links)}),
+        "shared_folders": sorted({*ALWAYS_SHARED, *(link.path for link in cluster.fsx.links)}),
         "idle_minutes": cluster.limits.idle_minutes,
     }
 

@@ -1,11 +1,12 @@
 """AWS runs the scripts only on new nodes. This finds the running nodes that are behind, and brings them up to date."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
+from hyperpod.access.directory import Node
 from hyperpod.access.fanout import Outcome, run_on_nodes
-from hyperpod.access.lookup import Node, look_up
+from hyperpod.access.lookup import look_up
 from hyperpod.config.bundle import revisions, users_revision
 from hyperpod.config.model import Cluster
 from hyperpod.errors import HyperPodError, UsageError
@@ -15,11 +16,9 @@ INSTALLED = "/opt/hyperpod-kit"
 SHOWN = 5  # nodes named in one message
 
 Status = Mapping[str, Any]  # a node's status.json; empty when our scripts never ran there
-
-
-class Survey(NamedTuple):
-    behind: list[Node]
-    unreachable: list[Node]
+Statuses = Mapping[Node, Status | None]
+Wanted = Mapping[str, Any]  # plain JSON, since Pulumi keeps it
+Say = Callable[[str], None]
 
 
 def read_statuses(target: Target) -> dict[Node, Status | None]:
@@ -29,54 +28,68 @@ def read_statuses(target: Target) -> dict[Node, Status | None]:
     return {each.node: None if each.status is None else json.loads(each.stdout or b"{}") for each in outcomes}
 
 
-def compare(cluster: Cluster, statuses: Mapping[Node, Status | None], only_users: bool = False) -> Survey:
-    wanted, users = revisions(cluster), users_revision(cluster)
-    roles = {group.name: group.role for group in cluster.groups}
-    survey = Survey([], [])
-    for node, status in statuses.items():
-        if node.group not in roles:
-            continue
-        if status is None:
-            survey.unreachable.append(node)
-        elif status.get("users_revision") != users or not (
-            only_users or status.get("revision") == wanted[roles[node.group]]
-        ):
-            survey.behind.append(node)
-    return survey
+def wanted_setup(cluster: Cluster) -> Wanted:
+    by_role = revisions(cluster)
+    groups = {group.name: by_role[group.role] for group in cluster.groups}
+    return {"controller": cluster.controller.name, "groups": groups, "users": users_revision(cluster)}
 
 
 def outdated_nodes(target: Target) -> list[str]:
     """The running nodes that were set up from other scripts, hooks or settings than the cluster file now gives."""
-    return [node.label for node in compare(_cluster(target), read_statuses(target)).behind]
+    return [node.label for node in behind(_wanted(target), read_statuses(target))]
 
 
-def apply_setup(target: Target, say: Callable[[str], None], only_users: bool = False) -> None:
+def behind(wanted: Wanted, statuses: Statuses, parts: Collection[str] = ("users", "scripts")) -> list[Node]:
+    def differs(node: Node, status: Status) -> bool:
+        users = "users" in parts and status.get("users_revision") != wanted["users"]
+        return users or ("scripts" in parts and status.get("revision") != wanted["groups"][node.group])
+
+    ours = {node: status for node, status in statuses.items() if node.group in wanted["groups"]}
+    return [node for node, status in ours.items() if status is not None and differs(node, status)]
+
+
+def apply_setup(target: Target, say: Say, only_users: bool = False) -> None:
     """Have each outdated node fetch the uploaded scripts and run them. Running jobs carry on."""
-    cluster = _cluster(target)
-    behind, unreachable = compare(cluster, read_statuses(target), only_users)
-    argv = ["sudo", "-n", "env", "-C", INSTALLED, "python3", "-m", "lifecycle_scripts.update", users_revision(cluster)]
-    argv += ["--only-users"] if only_users else revisions(cluster).values()
-    controllers = [node for node in behind if node.group == cluster.controller.name]
+    wanted, statuses = _wanted(target), read_statuses(target)
+    _update(target, wanted, statuses, say, only_users)
+    if problem := _silence(statuses):
+        raise problem
+
+
+def catch_up(target: Target, wanted: Wanted, say: Say) -> None:
+    """What every `up` does: bring the users, and name the nodes that lack any other change."""
+    statuses = read_statuses(target)
+    _update(target, wanted, statuses, say, only_users=True)
+    if nodes := behind(wanted, statuses, ["scripts"]):
+        say(f"Out of date: {_named(nodes)}. AWS sets up only new nodes; `hp nodes apply` updates the running ones.")
+    if problem := _silence(statuses):  # a sick node must not fail every `up`
+        say(f"warning: {problem}")
+
+
+def _update(target: Target, wanted: Wanted, statuses: Statuses, say: Say, only_users: bool) -> None:
+    nodes = behind(wanted, statuses, ["users"]) if only_users else behind(wanted, statuses)
+    argv = ["sudo", "-n", "env", "-C", INSTALLED, "python3", "-m", "lifecycle_scripts.update", wanted["users"]]
+    argv += ["--only-users"] if only_users else sorted(set(wanted["groups"].values()))
+    controllers = [node for node in nodes if node.group == wanted["controller"]]
     # The controller goes alone, so that a bad change stops there.
-    for nodes in filter(None, (controllers, [node for node in behind if node not in controllers])):
-        say(f"Updating {'the users' if only_users else 'the set-up'} of {_named(nodes)}")
-        outcomes = run_on_nodes(target, argv, nodes=nodes)
-        if failed := [outcome for outcome in outcomes if outcome.status != 0]:
+    for wave in filter(None, (controllers, [node for node in nodes if node not in controllers])):
+        say(f"Updating {'the users' if only_users else 'the set-up'} of {_named(wave)}")
+        if failed := [outcome for outcome in run_on_nodes(target, argv, nodes=wave) if outcome.status != 0]:
             raise _failure(failed)
-    if unreachable:
-        problem = HyperPodError(
-            f"{_named(unreachable)} did not answer and may be out of date",
-            "see `hp nodes`, then run `hp nodes apply`",
-        )
-        if not only_users:
-            raise problem
-        say(f"warning: {problem}")  # a node that is being replaced must not fail every `up`
 
 
-def _cluster(target: Target) -> Cluster:
+def _wanted(target: Target) -> Wanted:
     if target.config is None:
         raise UsageError("the nodes' set-up comes from a cluster file", "give -f FILE in place of --cluster")
-    return target.config
+    return wanted_setup(target.config)
+
+
+def _silence(statuses: Statuses) -> HyperPodError | None:
+    if not (silent := [node for node, status in statuses.items() if status is None]):
+        return None
+    return HyperPodError(
+        f"{_named(silent)} did not answer and may be out of date", "see `hp nodes`, then run `hp nodes apply`"
+    )
 
 
 def _named(nodes: Sequence[Node]) -> str:

@@ -67,10 +67,11 @@ def _nvme_settled() -> None:
 
 def enroot_conf(conf: str, disk: Path) -> str:
     """Jobs cannot set these paths themselves: pyxis drops the variables."""
-    paths = {f"ENROOT_{name.upper()}_PATH": f"{disk}/enroot/{name}/user-$(id -u)" for name in ENROOT_FOLDERS}
-    paths["ENROOT_TEMP_PATH"] = f"{disk}/enroot/temp"  # the one that enroot does not create
-    kept = [line for line in conf.splitlines() if re.split(r"[\s=]", line.strip())[0] not in paths]
-    return "\n".join([*kept, *(f"{name} {path}" for name, path in paths.items()), ""])
+    ours = {f"ENROOT_{name.upper()}_PATH": f"{disk}/enroot/{name}/user-$(id -u)" for name in ENROOT_FOLDERS}
+    ours["ENROOT_TEMP_PATH"] = f"{disk}/enroot/temp"  # the one that enroot does not create
+    ours["ENROOT_ROOTFS_WRITABLE"] = "yes"  # as on any cluster set up by AWS's sample
+    kept = [line for line in conf.splitlines() if re.split(r"[\s=]", line.strip())[0] not in ours]
+    return "\n".join([*kept, *(f"{name} {value}" for name, value in ours.items()), ""])
 
 
 def containerd_conf(conf: str, disk: Path) -> str:

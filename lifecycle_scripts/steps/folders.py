@@ -1,4 +1,4 @@
-"""The folders that everyone may write in: the links' and /fsx/results."""
+"""The folders that everyone may write in: the links', /fsx/results and /fsx/images."""
 
 import os
 import pwd

@@ -48,4 +48,4 @@ def test_users_have_a_revision_of_their_own():
 def test_results_is_shared_even_without_a_link():
     cluster = replace(CLUSTER, fsx=Fsx(id="fs-0123456789abcdef0", links=()))
     settings = node_settings(cluster, placeholders(cluster))
-    assert (settings["shared_folders"], settings["fsx_is_ours"]) == (["/results"], False)
+    assert (settings["shared_folders"], settings["fsx_is_ours"]) == (["/images", "/results"], False)

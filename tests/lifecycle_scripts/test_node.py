@@ -121,7 +121,8 @@ def test_a_file_is_written_only_when_it_differs(tmp_path):
 
 
 def test_the_scripts_need_only_python_3_10_and_never_delete_a_tree():
-    for path in Path(lifecycle_scripts.__file__).parent.rglob("*.py"):
+    folder = Path(lifecycle_scripts.__file__).parent
+    for path in [*folder.glob("*.py"), *folder.glob("steps/*.py")]:
         for part in ast.walk(ast.parse(text := path.read_text(), feature_version=(3, 10))):
             names = [alias.name for alias in part.names] if isinstance(part, ast.Import) else []
             names += [part.module] if isinstance(part, ast.ImportFrom) and not part.level else []

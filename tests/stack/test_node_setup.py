@@ -51,6 +51,13 @@ def test_only_outdated_nodes_are_updated_and_the_controller_goes_first(cluster_o
     assert waves == [["head/1"], ["gpus/1", "gpus/3"], ["gpus/3"]]
 
 
+def test_up_brings_the_users_and_only_names_other_changes(cluster_of):
+    (target, waves), said = cluster_of({"gpus/1": OLD_SCRIPTS, "gpus/2": OLD_USERS}), []
+    node_setup.catch_up(target, node_setup.wanted_setup(CLUSTER), said.append)
+    assert waves == [["gpus/2"]]
+    assert said[-1].startswith("Out of date: gpus/1. ")
+
+
 def test_a_failure_on_the_controller_spares_the_workers(cluster_of):
     target, waves = cluster_of({"head/1": OLD_SCRIPTS, "gpus/1": OLD_SCRIPTS}, failing="head/1")
     with pytest.raises(HyperPodError, match=r"failed on head/1.*\n  \[hook:x\] FAILED"):
@@ -60,7 +67,7 @@ def test_a_failure_on_the_controller_spares_the_workers(cluster_of):
 
 def test_a_silent_node_is_never_taken_for_up_to_date(cluster_of):
     (target, _), said = cluster_of({"gpus/1": None}), []
-    node_setup.apply_setup(target, said.append, only_users=True)
+    node_setup.catch_up(target, node_setup.wanted_setup(CLUSTER), said.append)
     assert "gpus/1 did not answer" in said[0]
     with pytest.raises(HyperPodError, match="gpus/1 did not answer"):
         node_setup.apply_setup(target, print)
