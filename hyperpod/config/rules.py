@@ -129,7 +129,7 @@ def check_file_system(cluster: Cluster) -> Iterator[Finding]:
         yield Finding.error(f"{fsx.deployment} does not offer a throughput of {fsx.throughput}", fix, "fsx.throughput")
 
 
-def _nested(one: str, other: str) -> bool:
+def nested(one: str, other: str) -> bool:
     shorter, longer = sorted((one.rstrip("/") + "/", other.rstrip("/") + "/"), key=len)
     return longer.startswith(shorter)
 
@@ -143,10 +143,10 @@ def check_links(cluster: Cluster) -> Iterator[Finding]:
             message = f"link {link.path} would appear at {MOUNT}{link.path}, since paths start at the mount"
             yield Finding.error(message, f"write {link.path.removeprefix(MOUNT) or '/'}", f"{where}.path")
     for (_, first), (where, second) in combinations(links, 2):
-        if _nested(first.path, second.path):
+        if nested(first.path, second.path):
             message = f"links {first.path} and {second.path} overlap, which FSx refuses"
             yield Finding.error(message, "link folders that lie side by side", f"{where}.path")
-        elif first.s3 and second.s3 and _nested(first.s3, second.s3):
+        elif first.s3 and second.s3 and nested(first.s3, second.s3):
             message = f"{first.s3} and {second.s3} overlap, which FSx refuses"
             yield Finding.error(message, "link prefixes that lie side by side", f"{where}.s3")
 
