@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hyperpod.config.build import HEALTH_CHECKS
-from hyperpod.config.load import check_data
+from hyperpod.config.load import check_data, moved
 from hyperpod.config.manual import ManualFiles, check_pair, named_groups
 from hyperpod.config.model import Group
 from hyperpod.config.render import NODE_TYPES
@@ -56,7 +56,7 @@ def import_cluster(files: ManualFiles, name: str | None, region: str | None) -> 
     places = {f"users[{index}]": place for index, place in enumerate(users)}
     places |= {f"groups[{index}]": request.where(f"InstanceGroups[{index}]") for index in range(len(groups))}
     for finding in check_data(data, Path())[1]:
-        notes.append(finding._replace(where=places.get(finding.where.partition(".")[0], request.source)))
+        notes.append(moved(finding, places) or finding._replace(where=request.source))
     return dump_yaml(data), _refuse_errors_alone(notes)
 
 

@@ -54,6 +54,14 @@ def check_text(text: str, source: str, folder: Path) -> Checked:
     return _check(parse_document(text, source, cluster_schema()), folder)
 
 
+def moved(finding: Finding, places: Mapping[str, str]) -> Finding | None:
+    """A finding about a list entry such as users[3], at the `file:line` from which that entry came."""
+    entry = finding.where.partition(".")[0]
+    if entry not in places:
+        return None
+    return finding._replace(message=finding.message.removeprefix(f"{entry}."), where=places[entry])
+
+
 def _or_raise(checked: Checked) -> Cluster:
     cluster, findings = checked
     if cluster is None:
@@ -69,11 +77,7 @@ def _check(document: Document, folder: Path) -> Checked:
     found += [finding for rule in RULES for finding in rule(cluster)]
     found += [*_existing_resources(data), *_renamed_partitions(accepted)]
     for finding in [*(problem.finding for problem in problems), *found]:
-        if place := user_lines.get(finding.where.partition(".")[0]):
-            message = finding.message.removeprefix(finding.where.partition(".")[0] + ".")
-            findings.append(finding._replace(message=message, where=place))
-        else:
-            findings.append(document.locate(finding) if document.source else finding)
+        findings.append(moved(finding, user_lines) or (document.locate(finding) if document.source else finding))
     findings = in_file_order([*document.findings, *findings])
     if any(finding.level == "error" for finding in findings):
         return None, findings

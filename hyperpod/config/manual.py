@@ -103,12 +103,14 @@ def read_manual_files(paths: Sequence[Path]) -> ManualFiles:
 
 def _recognise(text: str, source: str) -> tuple[str, Document]:
     lines = [line for line in text.split("\n") if line.strip() and not line.lstrip().startswith("#")]
-    if text.lstrip().startswith(("{", "[")):
+    if text.lstrip().startswith(("{", "[")) or re.search(r'"(InstanceGroupName|controller_group)"', text):
         return _recognise_json(text, source)
-    if any(map(_ASSIGNMENT.fullmatch, lines)):
+    if any(match and match[1].isupper() for match in map(_ASSIGNMENT.fullmatch, lines)):
         return "env", _env_document(text, source)
     if not lines or any(re.match(r"[^:,;]+[,;\t ]\W*\d+\W*([,;\t ]|$)", line) for line in lines):
         entries, findings = parse_shared_users(text, source)
+        if not entries and not findings:
+            findings = [Finding.warning("the file has no entries, and adds nothing", where=source)]
         return "users", Document(source, entries, findings=tuple(findings))
     raise refusal("this is no file that we recognise", f"give {_KINDS}", source)
 
@@ -168,8 +170,9 @@ def named_groups(parameters: Document) -> Iterator[tuple[str, str, str]]:
 
 
 def check_pair(files: ManualFiles) -> Iterator[Finding]:
-    """Whether the request and provisioning_parameters.json describe the same cluster."""
+    """Whether the files describe the same cluster."""
     request, parameters = files.request, files.parameters
+    yield from files.users.findings if files.users else ()
     if parameters is None:
         return
     if files.managed:

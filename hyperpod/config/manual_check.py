@@ -6,6 +6,7 @@ from typing import Any
 
 from hyperpod.aws.session import Aws
 from hyperpod.config.importing import UNUSABLE, find_fsx_id, find_network, find_region, slurm_groups
+from hyperpod.config.load import moved
 from hyperpod.config.manual import ManualFiles, check_pair
 from hyperpod.config.model import Cluster, User
 from hyperpod.config.render import PLACEHOLDER_MOUNT_NAME, fsx_dns_name, slurm_layout
@@ -113,7 +114,7 @@ def _check_users(files: ManualFiles) -> Iterator[Finding]:
             yield Finding.error(f"the uid {entry['uid']!r} is not a number", "write plain digits", where)
     by_key = {f"users[{index}]": place for index, place in enumerate(places)}
     for finding in check_users(Cluster("", "", (), users=tuple(users))):
-        yield finding._replace(where=by_key[finding.where.partition(".")[0]])
+        yield moved(finding, by_key) or finding
 
 
 def parameters_from(

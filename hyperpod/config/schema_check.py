@@ -49,7 +49,8 @@ def _whole_pattern(_: Any, pattern: str, value: Any, schema: Schema) -> Iterator
         yield ValidationError("no match")
 
 
-_Validator = validators.extend(Draft202012Validator, {"pattern": _whole_pattern})  # type: ignore[no-untyped-call]
+_TYPES = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # not 2.0
+_Validator = validators.extend(Draft202012Validator, {"pattern": _whole_pattern}, type_checker=_TYPES)  # type: ignore[no-untyped-call]
 
 
 def schema_problems(data: Any, schema: Schema) -> list[Problem]:
@@ -144,6 +145,8 @@ def _unknown_keys(value: Mapping[str, Any], schema: Schema) -> list[str]:
 
 
 def _value_problem(key: Key, value: Any, must: str, fix: str) -> Problem:
+    if not key and value is None:
+        return _problem(key, "the file is empty", "check that it was saved")
     return _problem(key, f"{key_name(key) or 'the file'} {must}: it is {_show(value)}", fix)
 
 

@@ -1,6 +1,7 @@
 """Users: AWS's shared_users.txt, public keys, and the clashes that would break a node."""
 
 import csv
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import PurePosixPath
@@ -30,7 +31,9 @@ def parse_shared_users(text: str, source: str) -> tuple[dict[str, dict[str, Any]
     entries: dict[str, dict[str, Any]] = {}
     findings = []
     for number, line in enumerate(text.split("\n"), start=1):
-        cells = [cell.strip() for cell in next(csv.reader([line.partition("#")[0][:4096]], skipinitialspace=True), [])]
+        row = re.split(r"(?:^|\s)#|^sep=.$", line[:4096])[0]  # less a comment, or Excel's note of the delimiter
+        delimiter = next((mark for mark in ",;\t" if mark in row), ",")  # none of them can be part of a value
+        cells = [cell.strip() for cell in next(csv.reader([row], delimiter=delimiter, skipinitialspace=True), [])]
         while cells and not cells[-1]:
             cells.pop()
         if not cells or (not entries and cells[1:] and cells[1].lower() in _HEADERS):

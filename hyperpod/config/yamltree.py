@@ -1,5 +1,6 @@
 """YAML text as a tree of positioned nodes. Scalars are still text here; yamlfile gives them their meaning."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -123,8 +124,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[str,
     indent = lines[index][: len(lines[index]) - len(lines[index].lstrip())]
     if "\t" in indent:
         return "this line is indented with a tab, which YAML forbids", "indent with spaces", index + 1
-    if indent.strip(" "):
-        return f"this line is indented with {indent.strip(' ')[0]!r}", "indent with ordinary spaces", index + 1
+    for number, line in enumerate(lines[: index + 1], start=1):  # what copying from a web page or a chat leaves
+        if odd := re.search(r"(?:^ *|:)([^\S \t])", line):
+            return f"YAML does not take {odd[1]!r} for a space", "type an ordinary space in its place", number
+        if line.startswith("```"):
+            return "this line is Markdown's code fence, not YAML", "remove it", number
     opened = f", in what starts on line {error.context_mark.line + 1}" if error.context_mark and not unclosed else ""
     fix = "check the indentation and the space after each colon; quote a value that holds `: ` or starts with a symbol"
     return f"this is not valid YAML: {problem}{opened}", fix, index + 1

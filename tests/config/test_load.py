@@ -154,6 +154,7 @@ def test_a_derived_uid_never_changes():
         "\ufeffana,2001,/fsx/ana\r\n\r\nbo,2002",
         'name,uid,home\n# staff\n"ana", 2001 , /fsx/ana/ \n,,\nbo,2002,\n',
         "ana,2001\nbo,2002\nana,2001\n",
+        "ana;2001;/fsx/ana\nbo\t2002\n",
     ],
 )
 def test_shared_users_as_people_save_it(tmp_path, saved):
@@ -162,7 +163,7 @@ def test_shared_users_as_people_save_it(tmp_path, saved):
 
 
 def test_mistakes_in_shared_users_name_its_own_lines(tmp_path):
-    (tmp_path / "u.txt").write_text("ana,2001\n\nbo,2001\ncy;2003\ndi,20o4\n")
+    (tmp_path / "u.txt").write_text("ana,2001\n\nbo,2001\ncy 2003\ndi,20o4\n")
     assert [Path(f.where).name for f in check("users: u.txt", tmp_path)[1]] == ["u.txt:3", "u.txt:4", "u.txt:5"]
 
 
@@ -197,7 +198,7 @@ def test_no_wrong_shape_crashes_the_checks():
         assert (cluster is None) == any(finding.level == "error" for finding in findings)
 
 
-@pytest.mark.parametrize("content", ["", "just words", "- a\n"])
+@pytest.mark.parametrize("content", ["just words", "- a\n"])
 def test_a_file_that_is_no_mapping_is_refused(tmp_path, content):
     (tmp_path / "f").write_text(content)
     (finding,) = check_file(tmp_path / "f")[1]

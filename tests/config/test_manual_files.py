@@ -141,6 +141,8 @@ def test_placeholders_are_left_out_and_variables_filled_in(read):
         (['{"InstanceGroups": [],\n}'], "f0:2: error: this is not valid JSON"),
         (['{"InstanceGroups": [],\n"InstanceGroups": []}'], "f0:2: .*given twice"),
         ([[group("g", "4")]], "f0:5: .*whole number"),
+        (["// mine\n" + json.dumps(REQUEST)], "f0:1: error: this is not valid JSON"),
+        ([REQUEST, PARAMETERS, "sep=,\na,2001,/fsx/a#b"], "f2:2: error: home is not in the right form"),
         (["[" * 100_000], "nested too deep"),
         (["name: x\n"], "no file that we recognise"),
     ],

@@ -74,6 +74,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 1
         (b"a: 1\nb: 2\na: 3\n", 3, "given twice, here and on line 1"),
         (b"a:\n\tb: 1\n", 2, "tab"),
         (b"a: 1\nb: 'open\nc: 2\n", 2, "not valid YAML"),
+        ("a:\xa01\nb: 2\n".encode(), 1, "for a space"),
+        (b"```yaml\na: 1\n```\n", 1, "Markdown"),
         (b"a: 1\n---\nb: 2\n", 3, "second YAML document"),
         (b"a: !!python/object:os.system x\n", 1, "tag"),
         (b"a: &x [*x]\n", 1, "no finished &x"),
