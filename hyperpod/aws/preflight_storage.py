@@ -8,7 +8,7 @@ from hyperpod.aws.routes import Record, lets_through
 from hyperpod.aws.session import is_denied, tag_values
 from hyperpod.aws.survey import Survey
 from hyperpod.config.model import Cluster, Link
-from hyperpod.config.rules import nested as nested
+from hyperpod.config.rules import nested
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG
 
