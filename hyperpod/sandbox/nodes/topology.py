@@ -63,7 +63,7 @@ def layout_from_request(groups: list[dict[str, Any]]) -> Layout:
         "version": "1.0.0",
         "workload_manager": "slurm",
         "controller_group": next(iter(named("Controller")), None),
-        **{"login_group": name for name in named("Login")},
+        **({"login_group": next(iter(named("Login")))} if named("Login") else {}),
         "worker_groups": workers,
     }
     return layout_from_file(json.dumps(parameters).encode(), groups)

@@ -1,0 +1,59 @@
+"""`hp espnet`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.errors import HyperPodError
+from hyperpod.jobs.client import Client
+from hyperpod.recipes import espnet_folder
+from hyperpod.recipes.espnet import CMD_SH, SLURM_CONF, changed_files, choose_stages
+from hyperpod.target import Target
+
+from .access import Identity, User
+from .options import DryRun, targeted
+from .output import say
+
+app = typer.Typer(add_completion=False)
+
+
+def _in_folder(client: Client, verb: str, folder: str, files: object) -> Any:
+    if folder.startswith(":"):
+        return client.connection.call(Path(espnet_folder.__file__), [verb, folder[1:], files], name=f"to {verb} it")
+    try:
+        return espnet_folder.answer([verb, folder, files])
+    except UnicodeDecodeError:
+        raise HyperPodError(f"{CMD_SH} or {SLURM_CONF} in {folder} is not UTF-8 text") from None
+
+
+@app.command()
+@targeted
+def espnet(
+    target: Target,
+    folder: Annotated[str, Argument(metavar="[FOLDER]", help="The recipe's; on the cluster, after a colon.")] = ".",
+    cpu_partition: Annotated[str | None, Option(metavar="NAME", help="For stages without a GPU.")] = None,
+    gpu_partition: Annotated[str | None, Option(metavar="NAME", help="For stages with one GPU.")] = None,
+    multi_partition: Annotated[str | None, Option(metavar="NAME", help="For several GPUs, on any nodes.")] = None,
+    dry_run: DryRun = False,
+    user: User = DEFAULT_USER,
+    identity: Identity = None,
+) -> None:
+    """Write conf/slurm.conf and the settings in cmd.sh for this cluster's partitions and GPUs.
+
+    hp espnet :/fsx/ubuntu/espnet/egs2/librispeech/asr1
+    """
+    client = Client(target, user, identity, say)
+    existing = _in_folder(client, "read", folder, [SLURM_CONF, CMD_SH])
+    if existing is None:
+        raise HyperPodError(
+            f"{folder} is not a folder", "a folder on the cluster starts with a colon, as in :/fsx/asr1"
+        )
+    files = changed_files(existing, choose_stages(client.survey(), cpu_partition, gpu_partition, multi_partition))
+    if dry_run:
+        print("\n".join(f"==> {name} <==\n{files[name]}" for name in (SLURM_CONF, CMD_SH) if name in files), end="")
+    else:
+        _in_folder(client, "write", folder, files)
+    say(f"{'would write' if dry_run else 'wrote'} {', '.join(files)} in {folder}" if files else "nothing to change")

@@ -1,0 +1,1 @@
+"""Container images as squashfs files on the shared file system."""

@@ -1,0 +1,176 @@
+#!/usr/bin/python3 -I
+"""The Slurm job that imports one image. It runs on a worker, with the standard library alone."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import urllib.error
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+GB = 10**9
+UNPACKED = 2.5  # times the download; AWS's settings for enroot leave the squashfs file uncompressed too
+LEAST = GB  # the download that is assumed when the registry does not say
+DISKS = ("/opt/dlami/nvme", "/opt/sagemaker", "/var/tmp")
+ENROOT_CONF = Path("/etc/enroot/enroot.conf")
+_MANIFESTS = ", ".join(
+    f"application/vnd.{kind}+json"
+    for kind in (
+        *("docker.distribution.manifest.list.v2", "docker.distribution.manifest.v2"),
+        *("oci.image.index.v1", "oci.image.manifest.v1"),
+    )
+)
+
+
+def evaluate(text: str) -> str:
+    """What enroot makes of a value in its settings or credentials, such as `$(id -u)`."""
+    return subprocess.run(["bash", "-c", f'printf %s "{text}"'], stdout=subprocess.PIPE, text=True).stdout
+
+
+def download_size(repository_url: str, version: str, login: tuple[str, str] | None) -> int:
+    def get(url: str, authorization: str | None) -> Any:
+        request = urllib.request.Request(url, headers={"Accept": _MANIFESTS})
+        if authorization:
+            request.add_unredirected_header("Authorization", authorization)
+        with urllib.request.urlopen(request, timeout=20) as reply:
+            return json.load(reply)
+
+    url = f"{repository_url}/manifests/"
+    authorization = login and "Basic " + base64.b64encode(":".join(login).encode()).decode()
+    try:
+        manifest = get(url + version, authorization)
+    except urllib.error.HTTPError as refusal:
+        challenge = dict(re.findall(r'(\w+)="([^"]*)"', refusal.headers.get("WWW-Authenticate", "")))
+        grant = get(f"{challenge.pop('realm')}?{urllib.parse.urlencode(challenge)}", authorization)
+        authorization = f"Bearer {grant.get('token') or grant['access_token']}"
+        manifest = get(url + version, authorization)
+    if "manifests" in manifest:
+        ours = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+        digests = {entry["platform"]["architecture"]: entry["digest"] for entry in reversed(manifest["manifests"])}
+        manifest = get(url + digests[ours], authorization)
+    return sum(layer["size"] for layer in manifest["layers"])
+
+
+def scratch_disk() -> Path:
+    """The roomiest local folder that we may write in. Layers cannot be unpacked on Lustre."""
+    settings = ENROOT_CONF.read_text() if ENROOT_CONF.exists() else ""
+    configured = [evaluate(text.strip()) for text in re.findall(r"(?m)^ENROOT_TEMP_PATH[ \t=]+(.+)", settings)]
+    folders = [Path(path) for path in (*configured, *DISKS) if os.access(path, os.W_OK)]
+    local = [path for path in folders if path.resolve().parts[1:2] != ("fsx",)]
+    return max(local, key=lambda path: shutil.disk_usage(path).free // GB)
+
+
+def check_space(download: int, scratch: Path, destination: Path) -> None:
+    for folder, need, fix in (
+        (scratch, download * (1 + UNPACKED), "free some space there, or use a worker group with NVMe or more disk_gb"),
+        (destination, download * UNPACKED, "remove images with `hp image rm`, or grow fsx.size_gib"),
+    ):
+        if (free := shutil.disk_usage(folder).free) < need:
+            sys.exit(f"the import needs about {need / GB:.0f} GB in {folder}, which has {free / GB:.1f} free: {fix}")
+
+
+def enroot_environment(request: dict[str, Any], scratch: Path) -> dict[str, str]:
+    """The cache is ours alone, since enroot keeps its token there, and the layers are of no use afterwards."""
+    environment = {**os.environ, "ENROOT_TEMP_PATH": str(scratch), "ENROOT_CACHE_PATH": str(scratch / "layers")}
+    if login := request["login"]:
+        lines = (f"machine {host} login {user_name(login)} password {login['password']}\n" for host in login["hosts"])
+        (scratch / ".credentials").write_text("".join(lines))
+        environment["ENROOT_CONFIG_PATH"] = str(scratch)
+    return environment
+
+
+def user_name(login: dict[str, Any]) -> str:
+    return str(login.get("user") or os.environ[login["user_from"]])
+
+
+def through_docker(request: dict[str, Any], scratch: Path) -> dict[str, str]:
+    """Before 3.5 enroot cannot log in to ECR. Docker can, with a helper that asks AWS each time."""
+    helper = scratch / "docker-credential-hp"
+    answer = f"""printf '{{"Username": "AWS", "Secret": "%s"}}' "{request["login"]["password"]}" """
+    helper.write_text(f"#!/bin/sh\ncat >/dev/null\n{answer}\n")
+    helper.chmod(0o700)
+    (scratch / "config.json").write_text(json.dumps({"credHelpers": {request["registry"]: "hp"}}))
+    return {"DOCKER_CONFIG": str(scratch), "PATH": f"{scratch}:{os.environ['PATH']}"}
+
+
+def run_enroot(uri: str, partial: Path, environment: dict[str, str], download: int | None) -> None:
+    with subprocess.Popen(["enroot", "import", "-o", str(partial), uri], env=environment) as enroot:
+        while enroot.poll() is None:
+            try:
+                enroot.wait(10)
+            except subprocess.TimeoutExpired:
+                with suppress(FileNotFoundError):  # a layer was renamed meanwhile
+                    print(progress(Path(environment["ENROOT_CACHE_PATH"]), partial, download), flush=True)
+    if enroot.returncode:
+        sys.exit(f"enroot could not import {uri}")
+
+
+def progress(layers: Path, partial: Path, download: int | None) -> str:
+    if partial.exists():
+        return f"written {partial.stat().st_size / GB:.1f} GB"
+    arrived = sum(path.stat().st_size for path in layers.glob("*")) / GB
+    return f"downloaded {arrived:.1f} GB" + (f" of about {download / GB:.1f}" if download else "")
+
+
+def publish(partial: Path, image: Path, reference: str, replace: bool) -> None:
+    partial.chmod(0o644)
+    record = json.dumps({"version": 1, "reference": reference, "size": partial.stat().st_size})
+    if replace:
+        partial.replace(image)
+    else:
+        try:
+            os.link(partial, image)  # which, unlike a rename, refuses to overwrite
+        except FileExistsError:
+            print(f"{image} appeared meanwhile, and is left as it is")
+            return
+    image.with_suffix(".json").write_text(record + "\n")
+    image.with_suffix(".json").chmod(0o644)
+
+
+def ask_size(request: dict[str, Any]) -> int | None:
+    login = request["login"]
+    password = login and evaluate(login["password"])
+    if login and not password:
+        sys.exit(f"could not log in to {request['registry']}")
+    url = f"https://{request['registry']}/v2/{request['repository']}"
+    try:
+        return download_size(url, request["version"], login and (user_name(login), password))
+    except (OSError, ValueError, KeyError) as error:
+        print(f"the registry did not tell the image's size ({error})", flush=True)
+        return None
+
+
+def main(request: dict[str, Any]) -> None:
+    if not shutil.which("enroot"):
+        sys.exit(f"{platform.node()} has no enroot, so it cannot import or run images")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    image, disk, download = Path(request["path"]), scratch_disk(), ask_size(request)
+    check_space(download or LEAST, disk, image.parent)
+    partial = image.with_name(f".{image.stem}.{os.urandom(4).hex()}.partial")
+    scratch = Path(tempfile.mkdtemp(prefix="hp-import-", dir=disk))
+    try:
+        uri, environment = request["uri"], enroot_environment(request, scratch)
+        version = re.findall(r"\d+", subprocess.check_output(["enroot", "version"], text=True, env=environment))
+        if request["is_ecr"] and [int(number) for number in version[:2]] < [3, 5]:
+            uri, environment = f"dockerd://{request['reference']}", {**environment, **through_docker(request, scratch)}
+        run_enroot(uri, partial, environment, download)
+        publish(partial, image, request["reference"], request["replace"])
+    finally:
+        partial.unlink(missing_ok=True)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

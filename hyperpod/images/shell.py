@@ -1,0 +1,96 @@
+"""A shell in a container on a worker, whose changes may be kept as a new image."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hyperpod.data.progress import size_text
+from hyperpod.errors import HyperPodError
+from hyperpod.images.reference import check_name
+from hyperpod.images.resolve import resolve_image
+from hyperpod.images.store import Store, read_store
+from hyperpod.jobs import directives
+from hyperpod.jobs.checks import check_job
+from hyperpod.jobs.client import Client
+from hyperpod.jobs.placement import place
+from hyperpod.jobs.spec import Container, JobSpec
+from hyperpod.jobs.survey import Survey
+
+# On the cluster, so that a dropped connection does not lose the work. mksquashfs writes its magic number last.
+_RUN_THEN_PUBLISH = """
+partial=$1 image=$2
+shift 2
+trap : HUP
+"$@"
+status=$?
+if [ "$(head -c 4 "$partial" 2>/dev/null)" = hsqs ]; then
+    chmod 644 "$partial" && mv -f "$partial" "$image" && rm -f "${image%.sqsh}.json" && exit $status
+    echo "hp: the container is in $partial" >&2
+else
+    rm -f "$partial"
+    echo "hp: the container was not saved" >&2
+fi
+exit $((status ? status : 1))
+"""
+
+
+def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool, save_to: str | None) -> list[str]:
+    options = place(spec, directives.of_spec(spec), survey).directives
+    outside = [] if survey.home.startswith(f"{survey.shared}/") or survey.home == survey.shared else [survey.home]
+    options |= {
+        "job-name": "shell",
+        "ntasks": "1",
+        "container-image": container.image,
+        "container-mounts": ",".join([*(f"{path}:{path}" for path in (survey.shared, *outside)), *container.mounts]),
+        "container-workdir": survey.home,
+        "container-writable": None,
+        "no-container-mount-home": None,  # as root that would hide /root, and what is installed there would be lost
+        f"{'' if container.root else 'no-'}container-remap-root": None,
+    }
+    options |= ({"container-save": save_to} if save_to else {}) | ({"pty": None} if tty else {})
+    flags = (f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items())
+    home = ["env", "HOME=/root"] if container.root else []
+    return ["srun", *flags, *home, *spec.command]
+
+
+def shell_command(
+    client: Client,
+    container: Container,
+    resources: JobSpec,
+    command: Sequence[str],
+    *,
+    tty: bool,
+    save: str | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+) -> list[str]:
+    """What to run on the cluster, with the user's terminal attached."""
+    spec = replace(resources, command=command or ["bash"], container=container)
+    check_job(spec)
+    store = read_store(client, for_writing=not dry_run) if save else None
+    target = _save_target(store, save, client.connection.user, overwrite) if store and save else None
+    container = replace(container, image=resolve_image(client, container.image, dry_run))
+    if not target:
+        return srun_command(spec, container, client.survey(), tty, None)
+    _check_room(read_store(client), container.image)
+    partial = f"{posixpath.dirname(target)}/.{save}.{os.urandom(4).hex()}.partial"
+    srun = srun_command(spec, container, client.survey(), tty, partial)
+    return ["sh", "-c", _RUN_THEN_PUBLISH, "sh", partial, target, *srun]
+
+
+def _save_target(store: Store, name: str, user: str, overwrite: bool) -> str:
+    if taken := store.named(check_name(name)):
+        if taken.owner != user:
+            raise HyperPodError(f"the image {name} belongs to {taken.owner}", "save under another name")
+        if not overwrite:
+            raise HyperPodError(f"there is already an image {name}", "save under another name, or pass --overwrite")
+    return store.path_of(name)
+
+
+def _check_room(store: Store, path: str) -> None:
+    if (image := store.named(path)) and image.size > store.free:
+        raise HyperPodError(
+            f"saving needs over {size_text(image.size)} in {store.folder}, which has {size_text(store.free)} free",
+            "remove images with `hp image rm`",
+        )

@@ -1,0 +1,69 @@
+"""The cluster's images: NAME.sqsh, and beside one that came from a registry a NAME.json that says which."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hyperpod.config.text import closest
+from hyperpod.errors import HyperPodError
+from hyperpod.images.reference import Reference
+from hyperpod.jobs.client import Client
+
+_ON_NODE = Path(__file__).with_name("store_on_node.py")
+
+
+class Image(NamedTuple):
+    name: str
+    path: str
+    size: int
+    modified: int  # seconds since 1970
+    owner: str
+    reference: str | None  # None for one that was saved from a shell, and so exists nowhere else
+
+
+class Store(NamedTuple):
+    folder: str  # where this user's new images go
+    free: int  # bytes
+    images: list[Image]
+
+    def path_of(self, name: str) -> str:
+        return found.path if (found := self.named(name)) else f"{self.folder}/{name}.sqsh"
+
+    def named(self, name: str) -> Image | None:
+        return next((image for image in self.images if name in (image.name, f"{image.name}.sqsh", image.path)), None)
+
+    def copy_of(self, reference: Reference) -> Image | None:
+        copies = (image for image in self.images if image.reference == str(reference))
+        return max(copies, key=lambda image: image.modified, default=None)
+
+    def name_for(self, reference: Reference) -> str:
+        """Two registries may each have a `pytorch:latest`."""
+        if copy := self.copy_of(reference):
+            return copy.name
+        suffix = "-" + hashlib.sha256(str(reference).encode()).hexdigest()[:6]
+        return reference.short_name + (suffix if self.named(reference.short_name) else "")
+
+    def require(self, name: str, otherwise: str = "see `hp image list`") -> Image:
+        if image := self.named(name):
+            return image
+        guess = closest(name, (image.name for image in self.images))
+        raise HyperPodError(f"there is no image {name}", f"did you mean {guess}?" if guess else otherwise)
+
+
+def read_store(client: Client, for_writing: bool = False) -> Store:
+    reply = _ask(client, "prepare" if for_writing else "list")
+    return Store(reply["folder"], reply["free"], [Image(**image) for image in reply["images"]])
+
+
+def check_unused(client: Client, image: Image) -> None:
+    if jobs := _ask(client, "users", image.path):
+        fix = f"wait for the end, or run `hp job cancel {' '.join(jobs)}`"
+        raise HyperPodError(f"{image.name} is needed by job {', '.join(jobs)}", fix)
+
+
+def remove_image(client: Client, image: Image) -> None:
+    _ask(client, "remove", image.path)
+
+
+def _ask(client: Client, verb: str, *arguments: str) -> Any:
+    return client.connection.call(_ON_NODE, [verb, *arguments], name="the image store")
