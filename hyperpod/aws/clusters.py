@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws.session import Aws, error_code, tag_values
 from hyperpod.errors import HyperPodError
 
 Description = dict[str, Any]  # DescribeCluster's reply
@@ -32,4 +32,9 @@ def list_nodes(aws: Aws, name_or_arn: str) -> list[dict[str, Any]]:
 
 
 def cluster_tags(aws: Aws, arn: str) -> dict[str, str]:
-    return {tag["Key"]: tag["Value"] for tag in aws.items("sagemaker", "list_tags", "Tags", ResourceArn=arn)}
+    try:
+        return tag_values(aws.items("sagemaker", "list_tags", "Tags", ResourceArn=arn))
+    except Exception:
+        if find_cluster(aws, arn):
+            raise
+        return {}  # it has just gone; the model names no error for that

@@ -1,7 +1,7 @@
 """The one gateway to AWS. Importing this module does not import boto3, which takes a fifth of a second."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -68,3 +68,11 @@ def error_code(error: BaseException) -> str:
 
 def is_denied(error: BaseException) -> bool:
     return error_code(error) in {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403"}
+
+
+def tag_values(tags: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in tags}
+
+
+def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]

@@ -60,7 +60,9 @@ def _furnish(sandbox: Sandbox, data: dict[str, Any], cluster: Cluster) -> None:
         client("s3").create_bucket(Bucket=bucket, **({} if cluster.region == "us-east-1" else where))
         client("s3").put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     if cluster.ldap:
-        data["ldap"]["bind_secret"] = client("secretsmanager").create_secret(Name="ldap", SecretString="rehearsal")["ARN"]
+        data["ldap"]["bind_secret"] = client("secretsmanager").create_secret(Name="ldap", SecretString="rehearsal")[
+            "ARN"
+        ]
 
 
 def _commands(cluster: Cluster) -> dict[str, list[str]]:
@@ -98,7 +100,9 @@ def rehearse(file: Path, say: Say) -> Iterator[Stage]:
         for name, argv in _commands(cluster).items():
             say(f"\n$ {name}")
             start = time.monotonic()
-            run = subprocess.run(argv, cwd=folder, env=sandbox.environment(), stdin=subprocess.DEVNULL, stdout=sys.stderr)
+            run = subprocess.run(
+                argv, cwd=folder, env=sandbox.environment(), stdin=subprocess.DEVNULL, stdout=sys.stderr
+            )
             notes = sandbox.control("notes")
             for note in notes[len(told) :]:
                 say(f"sandbox: {note}")

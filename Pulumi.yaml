@@ -1,0 +1,6 @@
+name: hyperpod
+description: A Slurm cluster on HyperPod
+runtime:
+  name: python
+  options:
+    virtualenv: .venv

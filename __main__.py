@@ -1,0 +1,3 @@
+from hyperpod.infra.program import deploy
+
+deploy("cluster.yaml")

@@ -1,0 +1,125 @@
+"""hp up, hp down"""
+
+import select
+import sys
+from typing import Annotated
+
+import typer
+
+from hyperpod.access.connection import connect
+from hyperpod.aws.cost import estimate
+from hyperpod.aws.data_bucket import DataBucket, delete_bucket
+from hyperpod.config.load import load_cluster
+from hyperpod.data import save
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.stack import teardown
+from hyperpod.stack.bill import what_remains
+from hyperpod.stack.inventory import take_inventory
+from hyperpod.stack.operations import Stack
+from hyperpod.stack.readiness import prove_ready
+from hyperpod.target import DEFAULT_FILE, Target
+
+from .options import DryRun, File, Profile, Yes
+from .output import confirm, say
+
+app = typer.Typer()
+
+CancelJobs = Annotated[
+    bool, typer.Option("--cancel-jobs", help="Cancel running jobs; without this they stop teardown.")
+]
+DiscardData = Annotated[
+    bool, typer.Option("--discard-data", help="Save nothing. The files that are only on FSx are listed, then lost.")
+]
+
+
+@app.command()
+def up(
+    file: File = DEFAULT_FILE,
+    profile: Profile = None,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Put back the files that the last teardown saved.")
+    ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Create or update the cluster, and prove it with a job. Example: hp up --yes"""
+    cluster = load_cluster(file)
+    stack = Stack.open(file, profile)
+    if dry_run:
+        print(stack.pulumi.preview("up"), end="")
+        return
+    target = Target(file=file, profile=stack.profile)
+    if not yes:
+        say("\n".join(estimate(target.aws, cluster).lines()))
+        confirm(f"{'Update' if stack.deployment else 'Create'} cluster {cluster.name} in {cluster.region}?", yes)
+    stack.up(say)
+    if restore:
+        say(save.restore(connect(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
+    if working := prove_ready(target, say):
+        print(
+            f"Cluster {cluster.name} is ready: jobs run on {working} worker{'s' * (working > 1)}. Log in with `hp ssh`."
+        )
+    else:
+        print(
+            f"Cluster {cluster.name} is up with no workers, so no job was tried. `hp resume` or `hp scale` adds them."
+        )
+
+
+def choices(cancel_jobs: bool, discard_data: bool, yes: bool) -> teardown.Choices:
+    def confirm_loss(lines: list[str]) -> None:
+        if lines:
+            say("This exists only on FSx and will be lost:\n  " + "\n  ".join(lines))
+            confirm("Lose it?", yes)
+
+    return teardown.Choices(cancel_jobs, confirm_loss if discard_data else None)
+
+
+@app.command()
+def down(
+    file: File = DEFAULT_FILE,
+    profile: Profile = None,
+    cancel_jobs: CancelJobs = False,
+    discard_data: DiscardData = False,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Also delete the data bucket, once you have typed the cluster's name.")
+    ] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Save what only FSx holds, then delete all but the data bucket. Example: hp down --cancel-jobs"""
+    stack = Stack.open(file, profile)
+    stack.check_identity()
+    target = Target(file=file, profile=stack.profile)
+    bucket = DataBucket(stack.deployment.aws if stack.deployment else target.aws, target.name)
+    if dry_run:
+        print(stack.pulumi.preview("destroy"), end="")
+        print(f"The data bucket {bucket.name} would be {'deleted' if purge else 'kept'}.")
+        return
+    purge = purge and bucket.exists()
+    if purge:
+        _type_the_name(target.name, bucket.name)
+    elif stack.deployment:
+        confirm(f"Delete cluster {target.name} in {target.region}?", yes)
+    if stack.state.resources:
+        stack.down(say, choices(cancel_jobs, discard_data, yes or purge))
+    if not stack.deployment:
+        if take_inventory(target.aws, target.name).resources:
+            message = (
+                f"Pulumi's state has no cluster {target.name}, but AWS does.\n{what_remains(target.aws, target.name)}"
+            )
+            raise HyperPodError(message, "run `hp down` where it was made, or `hp leftovers --delete`")
+        say(what_remains(target.aws, target.name))
+    if purge:
+        delete_bucket(target.aws, bucket.name, say)
+        say(f"Deleted the data bucket {bucket.name}.")
+
+
+def _type_the_name(cluster: str, bucket: str) -> None:
+    """--yes does not answer this. A script can, through stdin."""
+    say(f"--purge deletes s3://{bucket} with every dataset, result and saved file in it, for good.")
+    print(f"Type the cluster's name ({cluster}) to go on: ", end="", file=sys.stderr, flush=True)
+    answered = sys.stdin.isatty() or select.select([sys.stdin], [], [], 2)[0]
+    if not answered or sys.stdin.readline().strip() not in (cluster, bucket):
+        raise UsageError(
+            "the name was not typed, so nothing was deleted", f"in a script: echo {cluster} | hp down --purge"
+        )

@@ -1,0 +1,56 @@
+"""One life of a cluster, from an `up` to its `down`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from hyperpod import names
+from hyperpod.aws.clusters import Description, cluster_tags, find_cluster
+from hyperpod.aws.data_bucket import DataBucket
+from hyperpod.aws.session import Aws
+from hyperpod.errors import HyperPodError
+from hyperpod.target import Target
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Stored in Pulumi's state under these names."""
+
+    name: str
+    region: str
+    account: str
+    owner: str  # random; the value of OWNER_TAG on all that this deployment made
+    profile: str = ""
+
+    @property
+    def target(self) -> Target:
+        target = _target(self.name, self.region, self.profile)
+        # In another account everything would look deleted, and Pulumi would forget a cluster that still bills.
+        if target.aws.account != self.account:
+            raise HyperPodError(
+                f"cluster {self.name} is in AWS account {self.account}, but you are logged in to {target.aws.account}",
+                "choose that account's profile with --profile or AWS_PROFILE",
+            )
+        return target
+
+    @property
+    def aws(self) -> Aws:
+        return self.target.aws
+
+    @property
+    def bucket(self) -> DataBucket:
+        return DataBucket(self.aws, self.name)
+
+    def cluster(self) -> Description | None:
+        """The live cluster, if there is one and this deployment made it."""
+        description = find_cluster(self.aws, self.name)
+        if description and cluster_tags(self.aws, description["ClusterArn"]).get(names.OWNER_TAG) == self.owner:
+            return description
+        return None
+
+
+@cache
+def _target(name: str, region: str, profile: str) -> Target:
+    return Target(name, region, profile or None)

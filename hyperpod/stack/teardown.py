@@ -1,0 +1,215 @@
+"""What must be true before a cluster or its file system may be deleted. Pulumi's guards and `hp` share it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from hyperpod import names
+from hyperpod.access.connection import Connection, connect
+from hyperpod.access.lookup import look_up
+from hyperpod.aws.clusters import Description
+from hyperpod.aws.explain import explain
+from hyperpod.aws.polling import polls
+from hyperpod.aws.session import error_code
+from hyperpod.data import save
+from hyperpod.data.links import live_links
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.jobs import slurm
+from hyperpod.stack import capacity
+from hyperpod.stack.bill import still_billing
+from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.stack.inventory import find
+from hyperpod.stack.record import read_record, write_record
+
+_CHANGING = ("Updating", "SystemUpdating", "RollingBack")
+_LOG_DAYS = 7
+
+
+class JobsRunningError(HyperPodError):
+    pass
+
+
+@contextmanager
+def keeping_the_data(deployment: Deployment) -> Iterator[None]:
+    """Add to any failure what still bills and how to go on."""
+    try:
+        yield
+    except Exception as error:
+        known = explain(error)
+        if known is None or isinstance(known, UsageError):
+            raise
+        ways = [known.fix] if known.fix else []
+        if not isinstance(known, JobsRunningError):
+            ways.append("then run `hp down` again. To give up what is only on FSx, run `hp down --discard-data`")
+        try:
+            billing = still_billing(deployment.aws, deployment.name)
+        except Exception:  # most likely for the same reason
+            billing = "AWS could not be asked what still bills: assume that everything does."
+        raise HyperPodError(
+            f"{known.message}\nTeardown stopped, and FSx is kept.\n{billing}", "; ".join(ways)
+        ) from error
+
+
+def controller(deployment: Deployment) -> Connection:
+    return connect(deployment.target, "controller")
+
+
+def has_own_file_system(deployment: Deployment) -> bool:
+    return any(r.state != "deleting" for r in find(deployment.aws, "file system", owner=deployment.owner))
+
+
+def _users_jobs(connection: Connection) -> list[slurm.QueuedJob]:
+    return [job for job in slurm.queue(connection) if job.name not in (names.READINESS_JOB, slurm.NOTICE_JOB)]
+
+
+def _running(jobs: list[slurm.QueuedJob]) -> list[slurm.QueuedJob]:
+    return [job for job in jobs if job.state not in ("PENDING", "COMPLETING")]
+
+
+def refuse_running_jobs(connection: Connection) -> None:
+    if running := _running(_users_jobs(connection)):
+        listed = ", ".join(f"{job.id} {job.name} ({job.user})" for job in running[:10])
+        more = f" and {len(running) - 10} more" if len(running) > 10 else ""
+        raise JobsRunningError(f"jobs are running: {listed}{more}", "wait for them, or run `hp down --cancel-jobs`")
+
+
+def cancel_jobs(connection: Connection, say: Say) -> None:
+    """Cancel every user's jobs, and wait while they write their last checkpoints."""
+    if jobs := _users_jobs(connection):
+        say(f"Cancelling {len(jobs)} job(s)")
+    for waited in polls(600, "the cancelled jobs to end", "see `hp job list`"):
+        if ids := sorted({job.id.partition("_")[0] for job in jobs if job.state != "COMPLETING"}):
+            connection.run(["sudo", "-n", *slurm.with_slurm("scancel", *ids)], check=False)  # some may have ended
+        elif not jobs or waited > 120:  # a job on a dead node stays COMPLETING
+            return
+        jobs = _users_jobs(connection)
+
+
+def _release_workers(deployment: Deployment, description: Description, say: Say) -> None:
+    """Saving can take hours, and must not take them on GPU time. It also must not race the workers' writes."""
+    counts = {node.group: 0 for node in look_up(deployment.target).nodes if node.role == "worker"}
+    if not counts:
+        return
+    say("Releasing the workers")
+    try:
+        capacity.set_counts(deployment.aws, description, counts)
+        capacity.wait_until_settled(deployment.aws, description["ClusterArn"], counts)
+    except Exception as error:
+        if (known := explain(error)) is None:
+            raise
+        say(f"The workers could not be released, so they bill during the save: {known.message}")
+
+
+def _save(deployment: Deployment, description: Description, say: Say) -> None:
+    refuse_running_jobs(controller(deployment))
+    if has_own_file_system(deployment):
+        _release_workers(deployment, description, say)
+        summary = save.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say)
+        say(str(summary))
+
+
+def was_used(deployment: Deployment, description: Description) -> bool:
+    ready = read_record(deployment).get(description["ClusterArn"]) == "ready"
+    return ready or description["ClusterStatus"] in ("InService", "Updating", "SystemUpdating")
+
+
+def retire_cluster(deployment: Deployment, say: Say, discard: bool = False) -> None:
+    """Save what only FSx holds, then ask AWS to delete the cluster.
+
+    The two are one step, so that no cluster is left open for new work under a record that says all is saved.
+    """
+    announced = ""
+    for _ in polls(3 * 3600, f"AWS to let cluster {deployment.name} be deleted", "see `hp status`"):
+        description = deployment.cluster()
+        if description is None or (status := description["ClusterStatus"]) == "Deleting":
+            return
+        if status not in _CHANGING:
+            used = was_used(deployment, description)
+            if used and not discard:
+                _save(deployment, description, say)
+            if _delete(deployment, description["ClusterArn"], settles_all=used or discard):
+                say(f"Deleting cluster {deployment.name}")
+                return
+        if status != announced:
+            say(f"The cluster is {status}; waiting until AWS lets it be deleted")
+            announced = status
+
+
+def _delete(deployment: Deployment, arn: str, settles_all: bool) -> bool:
+    before = read_record(deployment)
+    # A cluster that never came up wrote nothing, but says nothing about what earlier ones wrote.
+    write_record(deployment, {} if settles_all else {other: stage for other, stage in before.items() if other != arn})
+    try:
+        deployment.aws.client("sagemaker").delete_cluster(ClusterName=arn)
+    except Exception as error:
+        description = deployment.cluster()
+        if description and description["ClusterStatus"] != "Deleting":
+            write_record(deployment, before)
+            if error_code(error) == "ConflictException":
+                return False
+            raise
+    _expire_logs(deployment, arn)
+    return True
+
+
+def _expire_logs(deployment: Deployment, arn: str) -> None:
+    """HyperPod makes a log group that would be kept, and billed, for ever."""
+    group = f"/aws/sagemaker/Clusters/{deployment.name}/{arn.rpartition('/')[2]}"
+    logs = deployment.aws.client("logs")
+    with suppress(logs.exceptions.ClientError):
+        logs.put_retention_policy(logGroupName=group, retentionInDays=_LOG_DAYS)
+
+
+def require_saved(deployment: Deployment) -> None:
+    if has_own_file_system(deployment) and read_record(deployment):
+        raise HyperPodError(
+            "FSx may hold files that were never saved, and there is no cluster to save them with",
+            "run `hp up` (the workers' count may be 0)",
+        )
+
+
+class Choices(NamedTuple):
+    """What a person can allow that `pulumi destroy` never does."""
+
+    cancel_jobs: bool = False
+    confirm_loss: Callable[[list[str]], None] | None = None  # shown what would be lost; raises to keep it
+
+
+def secure(deployment: Deployment, say: Say, choices: Choices) -> None:
+    """The first step of every teardown. When it returns, nothing is left that only the cluster or FSx holds."""
+    with keeping_the_data(deployment):
+        description = deployment.cluster()
+        live = description is not None and description["ClusterStatus"] != "Deleting"
+        used = live and description is not None and was_used(deployment, description)
+        if choices.confirm_loss is None:
+            if used and choices.cancel_jobs:
+                cancel_jobs(controller(deployment), say)
+        else:
+            choices.confirm_loss(_losses(deployment, used, choices))
+            if used and choices.cancel_jobs:
+                with suppress(HyperPodError):  # so that their notices go out; they end with the cluster anyway
+                    cancel_jobs(controller(deployment), say)
+            if not live:
+                write_record(deployment, {})
+        retire_cluster(deployment, say, discard=choices.confirm_loss is not None)
+        require_saved(deployment)
+
+
+def _losses(deployment: Deployment, used: bool, choices: Choices) -> list[str]:
+    reason = "no node is running"
+    if used:
+        try:
+            if not choices.cancel_jobs:
+                refuse_running_jobs(controller(deployment))
+        except JobsRunningError:
+            raise
+        except HyperPodError:
+            pass  # a broken Slurm must not make it impossible to end the bill
+        try:
+            if has_own_file_system(deployment):
+                return save.unsaved(controller(deployment), live_links(deployment.target)).lines()
+        except HyperPodError as error:
+            reason = error.message
+    if has_own_file_system(deployment) and (used or read_record(deployment)):
+        return [f"everything on FSx that is not in S3; it cannot be listed, because {reason}"]
+    return []

@@ -1,0 +1,58 @@
+"""The two execution roles. A group's role can never change, so the controller has its own from the start."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from hyperpod import names
+from hyperpod.aws import policies
+from hyperpod.stack.inventory import role_path
+
+from .site import Site
+
+
+class Access(pulumi.ComponentResource):
+    def __init__(self, name: str, site: Site, scripts_bucket: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
+        super().__init__("hyperpod:index:Access", name, None, opts)
+        self._prefix, self._site = name, site
+        cluster, scope = site.cluster, site.scope
+        self.roles = {part: self._role(part) for part in ("controller", "node")}
+        secret = policies.read_secret(cluster.ldap.bind_secret) if cluster.ldap else []
+        self.policies = [
+            self.grant(
+                part, "run", lambda bucket: policies.every_node(scope, cluster.name, bucket) + secret, scripts_bucket
+            )
+            for part in self.roles
+        ]
+        bucket = names.data_bucket(scope.account, scope.region, cluster.name)
+        self.policies.append(self.grant("controller", "save", lambda: policies.save_files(scope, bucket)))
+        if cluster.limits.idle_minutes:
+            arns = [role.arn for role in self.roles.values()]
+            pause = lambda owner, *roles: policies.pause_cluster(scope, owner, roles)  # noqa: E731
+            self.policies.append(self.grant("controller", "pause", pause, site.owner, *arns))
+        self.register_outputs({})
+
+    def _role(self, part: str) -> "aws.iam.Role":
+        return aws.iam.Role(
+            f"{self._prefix}-{part}",
+            name_prefix=self._site.prefix(part),
+            path=role_path(self._site.scope.region),
+            assume_role_policy=json.dumps(policies.document(policies.trust())),
+            force_detach_policies=True,
+            tags=self._site.tags(part),
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+
+    def grant(
+        self, part: str, purpose: str, statements: Callable[..., list[policies.Statement]], *inputs: pulumi.Input[Any]
+    ) -> pulumi.Resource:
+        return aws.iam.RolePolicy(
+            f"{self._prefix}-{part}-{purpose}",
+            name=purpose,
+            role=self.roles[part].name,
+            policy=pulumi.Output.all(*inputs).apply(lambda values: json.dumps(policies.document(statements(*values)))),
+            opts=pulumi.ResourceOptions(parent=self),
+        )

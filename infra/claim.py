@@ -1,0 +1,58 @@
+"""The first resource made and the last deleted. It names the deployment, and refuses edits that would replace it."""
+
+import secrets
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from hyperpod.access.sshconfig import forget
+from hyperpod.aws.clusters import find_cluster
+from hyperpod.errors import HyperPodError, refuse_errors
+from hyperpod.stack.bill import what_remains
+from hyperpod.stack.changes import check_fixed, check_roles
+from hyperpod.stack.deployment import Deployment
+from hyperpod.stack.inventory import FINDERS, take_inventory
+from hyperpod.stack.sweep import sweep
+
+from .dynamic import Props, Provider, Resource, plain_errors, say
+
+
+class ClaimProvider(Provider):
+    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
+        """Every other resource waits for this, so a refusal comes before any change even with --skip-preview."""
+        with plain_errors():
+            if _olds:
+                refuse_errors(
+                    [*check_fixed(_olds["fixed"], news["fixed"]), *check_roles(_olds["roles"], news["roles"])]
+                )
+                Deployment(**{**_olds["deployment"], "profile": news["deployment"]["profile"]}).aws  # noqa: B018
+            owner = _olds["deployment"]["owner"] if _olds else secrets.token_hex(8)
+            news = {**news, "deployment": {**news["deployment"], "owner": owner}}
+            if not _olds:
+                _refuse_taken_name(Deployment(**news["deployment"]))
+            return dynamic.CheckResult(news, [])
+
+    def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
+        return True  # the engine stores the new inputs for the next check all the same
+
+    def remove(self, deployment: Deployment, props: Props) -> None:
+        sweep(deployment, take_inventory(deployment.aws, owner=deployment.owner).resources, say)
+        forget(deployment.target)
+        say(what_remains(deployment.aws, deployment.name))
+
+
+def _refuse_taken_name(deployment: Deployment) -> None:
+    where = f"account {deployment.account}, region {deployment.region}"
+    if left := take_inventory(deployment.aws, deployment.name, kinds=list(FINDERS)[:5]).resources:
+        raise HyperPodError(
+            f"another stack made {left[0]} under the name {deployment.name} in {where}",
+            "use that stack or another `name`; if its state is lost, run `hp leftovers --delete`, which saves the data",
+        )
+    if find_cluster(deployment.aws, deployment.name):
+        raise HyperPodError(f"a cluster named {deployment.name} already exists in {where}", "choose another `name`")
+
+
+class Claim(Resource, module="hyperpod", name="Claim"):
+    provider = ClaimProvider
+    deployment: pulumi.Output[dict[str, Any]]

@@ -1,0 +1,89 @@
+"""The base of our dynamic resources.
+
+Users' state names each provider by module and class, and holds its properties. Renaming a class, moving it, or
+changing what a stored property means makes `pulumi destroy` fail on a cluster that bills.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import pulumi
+from pulumi import dynamic
+
+from hyperpod.aws.explain import explain
+from hyperpod.stack.deployment import Deployment
+
+Props = dict[str, Any]
+
+
+def say(message: str) -> None:
+    """Pulumi shows what a provider writes to stderr, as it is written."""
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (known := explain(error)) is None:
+            raise
+        sys.tracebacklimit = 0  # the SDK prints a traceback for every exception
+        raise known from None
+
+
+def _exit_with(engine: int) -> None:
+    """A killed engine leaves its providers running, and one of ours must not go on deleting behind the next `up`."""
+    while os.getppid() == engine:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+class Provider(dynamic.ResourceProvider):
+    """Stateless, and never replaced: a replacement would run the `delete` of a guard."""
+
+    serialize_as_secret_always = False
+
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+        """Create (`olds` is empty) or update, and return the outputs."""
+        return {}
+
+    def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
+        return all(olds.get(key) == value for key, value in news.items() if not key.startswith("__"))
+
+    def remove(self, deployment: Deployment, props: Props) -> None:
+        pass
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        with plain_errors():
+            deployment = Deployment(**props["deployment"])
+            return dynamic.CreateResult(deployment.name, {**props, **self.apply(deployment, props, {})})
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        with plain_errors():
+            return dynamic.UpdateResult({**_news, **self.apply(Deployment(**_news["deployment"]), _news, _olds)})
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
+        with plain_errors():
+            known = _olds["deployment"] == _news["deployment"] and not pulumi.contains_unknowns(_news)
+            return dynamic.DiffResult(not (known and self.is_current(Deployment(**_olds["deployment"]), _news, _olds)))
+
+    def delete(self, _id: str, _props: Props) -> None:
+        with plain_errors():
+            self.remove(Deployment(**_props["deployment"]), _props)
+
+
+class Resource(dynamic.Resource):
+    provider: ClassVar[type[dynamic.ResourceProvider]]
+    outputs: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, name: str, props: Mapping[str, pulumi.Input[Any]], opts: pulumi.ResourceOptions) -> None:
+        super().__init__(self.provider(), name, {**dict.fromkeys(self.outputs), **props}, opts)

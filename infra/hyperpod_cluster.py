@@ -1,0 +1,153 @@
+"""The whole cluster as one component."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from hyperpod import names
+from hyperpod.aws import policies
+from hyperpod.aws.cost import estimate
+from hyperpod.aws.session import tag_list, tag_values
+from hyperpod.aws.vpc import second_zone, subnet_in_another_zone, vpc_of
+from hyperpod.config import render
+from hyperpod.config.model import Cluster, Deployed
+from hyperpod.config.subnets import plan_subnets
+from hyperpod.stack.admission import admit
+from hyperpod.stack.changes import fixed_settings
+from hyperpod.stack.node_setup import wanted_setup
+from hyperpod.target import Target
+
+from .access import Access
+from .claim import Claim
+from .cluster import ClusterReady, ClusterRequest, NodeSetup
+from .database import Database
+from .guards import NetworkGuard, TeardownGuard
+from .lifecycle import Lifecycle
+from .network import Network
+from .site import Site
+from .storage import Storage, data_bucket
+
+
+class HyperPodCluster(pulumi.ComponentResource):
+    """A Slurm cluster with its network, storage and roles. Raises HyperPodError before it declares any of them.
+
+    It makes its own AWS provider, for the cluster's region and for `profile`, else `aws:profile`, else the
+    environment's credentials, because its checks and guards must act on the same account as its resources.
+    """
+
+    arn: pulumi.Output[str]  # known once the cluster is InService
+    deployed: pulumi.Output[Deployed]
+    env_vars: pulumi.Output[dict[str, str]]
+
+    def __init__(
+        self, name: str, cluster: Cluster, profile: str | None = None, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        self._prefix, self._target = (
+            name,
+            Target(cluster.name, cluster.region, profile or pulumi.Config("aws").get("profile")),
+        )
+        zone = _admit(self._target, cluster)
+        super().__init__("hyperpod:index:HyperPodCluster", name, None, opts)
+        site = self._claim(cluster, zone)
+
+        scripts = Lifecycle(name, site, self._part)
+        access = Access(name, site, scripts.bucket, self._part)
+        network = None if cluster.network.subnet else Network(name, site, self._part)
+        subnet = network.private.id if network else str(cluster.network.subnet)
+        security_group = network.security_group.id if network else str(cluster.network.security_group)
+        foundation = [
+            data_bucket(name, site, self._after()),
+            *access.policies,
+            *(network.foundation if network else ()),
+        ]
+        guard = NetworkGuard(f"{name}-network", {"deployment": site.deployment}, self._after(*foundation))
+        storage = Storage(name, site, subnet, security_group, [guard], self._part)
+        needs = [storage.guard, *(network.connect(guard) if network else ())]
+
+        values: dict[str, pulumi.Input[str]] = {
+            "vpc_id": network.vpc.id if network else vpc_of(self._target.aws, str(subnet)),
+            "subnet_id": subnet,
+            "public_subnet_id": network.public.id if network else "",
+            "security_group": security_group,
+            "fsx_id": storage.file_system.id,
+            "fsx_dns_name": storage.file_system.dns_name,
+            "fsx_mount_name": storage.file_system.mount_name,
+            "controller_role": access.roles["controller"].arn,
+            "node_role": access.roles["node"].arn,
+            "scripts_bucket": scripts.bucket,
+            "data_bucket": names.data_bucket(site.scope.account, cluster.region, cluster.name),
+        }
+        if cluster.accounting == "rds":
+            subnets = [subnet, self._second_subnet(site, network)]
+            database = Database(name, site, subnets, security_group, [guard], self._part)
+            values |= {"database_endpoint": database.endpoint, "database_secret": database.secret}
+            needs.append(access.grant("controller", "accounting", policies.read_secret, database.secret))
+        self.deployed = pulumi.Output.all(**values).apply(lambda resolved: Deployed(**resolved))
+        self.env_vars = self.deployed.apply(lambda deployed: render.env_vars(cluster, deployed))
+        self.arn = self._cluster(site, [*needs, *scripts.upload_settings(self.deployed)], storage.links)
+        self.register_outputs({"arn": self.arn, "deployed": self.deployed.apply(asdict)})
+
+    def _after(self, *resources: pulumi.Resource) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self, depends_on=list(resources))
+
+    def _claim(self, cluster: Cluster, zone: str) -> Site:
+        session, profile = self._target.aws, self._target.profile
+        props = {
+            "deployment": {
+                "name": cluster.name,
+                "region": cluster.region,
+                "account": session.account,
+                "profile": profile or "",
+            },
+            "fixed": fixed_settings(cluster, zone),
+            "roles": {group.name: group.role for group in cluster.groups},
+        }
+        claim = Claim(self._prefix, props, self._after())
+        provider = aws.Provider(
+            self._prefix,
+            region=cluster.region,
+            profile=profile,
+            allowed_account_ids=[session.account],
+            opts=self._after(claim),
+        )
+        self._part = pulumi.ResourceOptions(parent=self, providers=[provider])
+        return Site(cluster, policies.Scope(session.partition, cluster.region, session.account), zone, claim.deployment)
+
+    def _second_subnet(self, site: Site, network: Network | None) -> pulumi.Input[str]:
+        if network is None:
+            return subnet_in_another_zone(self._target.aws, str(site.cluster.network.subnet))
+        return network.subnet("spare", plan_subnets(site.cluster).spare, second_zone(self._target.aws, site.zone)).id
+
+    def _cluster(self, site: Site, needs: list[pulumi.Resource], links: list[pulumi.Resource]) -> pulumi.Output[str]:
+        name, cluster = self._prefix, site.cluster
+        wish: dict[str, pulumi.Input[Any]] = {
+            "deployment": site.deployment,
+            "request": pulumi.Output.all(self.deployed, site.owner).apply(lambda both: _request(cluster, *both)),
+            "workers": sorted(group.name for group in cluster.workers),
+        }
+        layout = {group.name: group.partition or group.role for group in cluster.groups}
+        request = ClusterRequest(name, {**wish, "layout": layout}, self._after(*needs))
+        # Not after the wait: an `up` that is killed while waiting must still leave the guard behind.
+        TeardownGuard(name, {"deployment": site.deployment}, self._after(request, *needs, *links))
+        ready = ClusterReady(name, {**wish, "arn": request.arn, "attempt": request.attempt}, self._after())
+        setup = {"deployment": site.deployment, "wanted": wanted_setup(cluster)}
+        NodeSetup(name, setup, self._after(ready))
+        return ready.arn
+
+
+def _admit(target: Target, cluster: Cluster) -> str:
+    zone, notes, paused = admit(target, cluster)
+    for note in notes:
+        pulumi.log.warn(str(note))
+    pulumi.log.info("\n".join(estimate(target.aws, cluster).lines()))
+    if paused:
+        pulumi.log.info("The cluster is paused, so its workers stay at zero. `hp resume` brings them back.")
+    return zone
+
+
+def _request(cluster: Cluster, deployed: Deployed, owner: str) -> str:
+    request = render.create_request(cluster, deployed)
+    return json.dumps({**request, "Tags": tag_list({**tag_values(request["Tags"]), names.OWNER_TAG: owner})})
