@@ -90,12 +90,16 @@ def json_reply(value: Json, status: int = 200) -> Reply:
     return Reply(status, {"Content-Type": "application/x-amz-json-1.1"}, json.dumps(value).encode())
 
 
+def xml_reply(text: str, status: int = 200) -> Reply:
+    return Reply(status, {"Content-Type": "text/xml"}, text.encode())
+
+
 def error_reply(call: Call, error: AwsError) -> Reply:
     if call.protocol == "json":
         return json_reply({"__type": error.code, "Message": error.message}, error.status)
     text = f"<Error><Code>{error.code}</Code><Message>{escape(error.message)}</Message></Error>"
     envelope = {"ec2": "<Response><Errors>{}</Errors></Response>", "query": "<ErrorResponse>{}</ErrorResponse>"}
-    return Reply(error.status, {"Content-Type": "text/xml"}, envelope.get(call.protocol, "{}").format(text).encode())
+    return xml_reply(envelope.get(call.protocol, "{}").format(text), error.status)
 
 
 def denied(call: Call, who: str, action: str, resource: str = "*") -> AwsError:
@@ -121,4 +125,4 @@ def page(call: Call, key: str, items: Sequence[Any]) -> Json:
         raise invalid(f"Invalid NextToken: {token}")
     start = int(token)
     end = start + min(int(call.params.get("MaxResults", 100)), max(1, (len(items) + 1) // 2))
-    return {key: list(items[start:end])} | ({"NextToken": str(end)} if end < len(items) else {})
+    return {key: list(items[start:end])} | ({"NextToken": f"{end:08}"} if end < len(items) else {})
