@@ -45,14 +45,17 @@ def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Sa
     stamp = f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}-{uuid.uuid4().hex[:4]}"
     task = {"action": "save", "bucket": bucket, "stamp": stamp, "links": _describe(links)}
     say(f"Saving what exists only on FSx to s3://{bucket}")
-    counts = _run(connection, say, **task, patience=patience)
-    SaveSummary(counts, bucket, stamp).require_safe()
-    if any(link.export for link in links) and (stuck_at := _await_export_queue(connection.target, patience, say)):
-        say("FSx's export queue has stalled, so what changed since is being saved instead")
-        counts = counts | _run(connection, say, **task, exported_until=stuck_at)
-    summary = SaveSummary(counts, bucket, stamp)
-    summary.require_safe()
-    return summary
+    summary = SaveSummary(_run(connection, say, **task, patience=patience), bucket, stamp).require_safe()
+    file_system = find_storage(connection.target).file_system if any(link.export for link in links) else None
+    if not (file_system and _oldest_queued(connection.target, file_system)):
+        return summary
+    # Each file's content is in S3 by now, but renames, deletions and changes of mode show only in this queue.
+    say("Waiting for FSx's export queue to empty")
+    if stuck_at := _await_export_queue(connection.target, file_system, patience):
+        say("The queue has stalled, so what has changed since is being saved instead")
+    counts = _run(connection, say, **task, exported_until=stuck_at)
+    earlier = {label: count for label, count in summary.counts.items() if label == "replaced"}
+    return SaveSummary(counts | earlier, bucket, stamp).require_safe()
 
 
 def restore(connection: Connection, bucket: str, say: Say) -> RestoreSummary:
@@ -88,6 +91,7 @@ def program() -> dict[str, str]:
 def _run(connection: Connection, say: Say, **task: Any) -> Counts:
     task |= {"root": MOUNT, "region": connection.target.region}
     request = {"id": uuid.uuid4().hex, "sources": program(), "task": task}
+    connection.ssh_options()  # a controller that was never reached is not worth waiting for
     stage, said_at = "", 0.0
     while "progress" in (reply := _ask(connection, request, say)):
         request["sources"] = {}
@@ -103,7 +107,6 @@ def _run(connection: Connection, say: Say, **task: Any) -> Counts:
 def _ask(connection: Connection, request: dict[str, Any], say: Say) -> Any:
     """A request starts its task only once, so it is safe to send again."""
     launcher = Path(str(files("hyperpod.lifecycle_scripts"))) / "save" / "launch.py"
-    connection.ssh_options()  # a controller that was never reached is not worth waiting for
     for pause in RECONNECT_PAUSES:
         try:
             return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
@@ -134,20 +137,15 @@ def _oldest_queued(target: Target, file_system: str) -> float | None:
     return latest["Timestamp"].timestamp() - latest["Maximum"] if latest and latest["Maximum"] else None
 
 
-def _await_export_queue(target: Target, patience: float, say: Say) -> float | None:
-    """Each file's content is known to be in S3 by now. Renames, deletions and changes of mode show only here.
-
-    Returns the time of the change at which the queue is stuck, if it is.
-    """
-    file_system, began = find_storage(target).file_system, time.time()
-    head, moved_at = 0.0, began
+def _await_export_queue(target: Target, file_system: str, patience: float) -> float | None:
+    """Wait for the changes made until now. If the queue sticks, return the time of the change at its head."""
+    began = moved_at = time.time()
+    head = 0.0
     for _ in polls(24 * 3600, "FSx's export queue to empty"):
-        oldest = _oldest_queued(target, file_system) if file_system else None
+        oldest = _oldest_queued(target, file_system)
         if oldest is None or oldest > began:
             break
-        if not head:
-            say("Waiting for FSx's export queue to empty")
-        if oldest > head + METRIC_PERIOD:
+        if oldest > head + METRIC_PERIOD:  # a smaller step is only the metric's rounding
             head, moved_at = oldest, time.time()
         if time.time() - moved_at >= patience:
             return oldest

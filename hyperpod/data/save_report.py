@@ -69,6 +69,9 @@ class Report:
 
 @dataclass(frozen=True)
 class Inventory(Report):
+    def __bool__(self) -> bool:
+        return bool(self.files)
+
     @property
     def files(self) -> int:
         return self.count("unsaved").files
@@ -101,7 +104,7 @@ class SaveSummary(Report):
     def size(self) -> int:
         return self.count("saved").size
 
-    def require_safe(self) -> None:
+    def require_safe(self) -> "SaveSummary":
         if unreadable := self.counts.get("unreadable"):
             raise HyperPodError(
                 f"the save could not read {count_text(unreadable.files)}:{unreadable.listing(10)}",
@@ -112,6 +115,7 @@ class SaveSummary(Report):
                 f"files keep changing, so the save is not complete:{''.join(count.listing(10) for count in moving)}",
                 "stop whatever writes them on the login node or the controller, then run the command again",
             )
+        return self
 
     def lines(self) -> list[str]:
         headings = {

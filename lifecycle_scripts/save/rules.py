@@ -16,19 +16,23 @@ _SECRETS = r"""
     | \.ssh/id_[^/]*\.pub  # without its private half, it would only keep a new pair from being made
 """
 _CACHES = rf"""
-    __pycache__/[^/]*\.pyc | \.cache/(pip|uv|fontconfig|matplotlib|torch_extensions)/
-    | \.cache/huggingface/(hub/(models|datasets)--[^/]*/(blobs|refs|snapshots|\.no_exist)|hub/\.locks|xet)/
+    __pycache__/[^/]*\.pyc | \.cache/(pip|uv|hyperpod-kit|fontconfig|matplotlib|torch_extensions)/
+    | \.cache/huggingface/(hub/(models|datasets)--[^/]*/blobs|hub/\.locks|xet)/
     | \.triton/cache/ | \.nv/ComputeCache/ | \.npm/_cacache/ | (\.conda|(ana|mini)conda3|miniforge3)/pkgs/
     | \.(vscode|cursor)-server/(bin|cli|extensions|data/logs)/ | {re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}
 """
 _LEFT_OUT = re.compile(rf"(?:^|/)(?:(?P<secret>{_SECRETS})|(?P<cache>{_CACHES}))\Z", re.VERBOSE)
+_IMAGE = re.compile(r"(images/[^/]+)\.(sqsh|json)")
 _SECRET_CONTENT = re.compile(
     rb"\s*(-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----|PuTTY-User-Key-File-|hf_[A-Za-z]{30,}\s*\Z)"
 )
 
 
-def left_out_as(path: str) -> str | None:
-    """ "secret" or "cache". It is asked of a folder before anything in it."""
+def left_out_as(root: str, path: str) -> str | None:
+    """The reason, "secret" or "cache", if there is one. It is asked of a folder before anything in it."""
+    if image := _IMAGE.fullmatch(path):
+        # Only an image that came from a registry has a note of its origin. Any other is someone's work.
+        return "cache" if all(os.path.exists(f"{root}/{image[1]}.{kind}") for kind in ("sqsh", "json")) else None
     match = _LEFT_OUT.search(path)
     return match.lastgroup if match else None
 

@@ -201,7 +201,8 @@ def save(task: Task, progress: Progress) -> Counts:
                 replaced.add(o._replace(labels=("replaced",)) for o in outcomes if "replaced" in o.labels)
                 pending += [outcome for outcome in outcomes if "pending" in outcome.labels]
             if not UNSETTLED & tally.counts.keys():
-                store.write_index(task.bucket, updated_index(index, journal.entries()))
+                if "unreadable" not in tally.counts:
+                    store.write_index(task.bucket, updated_index(index, journal.entries()))
                 break
             # The last two passes are kept for saving what has not been exported, and for verifying that.
             await_exports &= number < PASSES - 3 and _await_exports(task, workers, progress, pending)

@@ -2,7 +2,7 @@
 
 import multiprocessing
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 EXAMPLES = 20
@@ -35,7 +35,8 @@ class Task:
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Task":
-        return cls(**fields | {"links": tuple(Link(*link) for link in fields.get("links", ()))})
+        task = cls(**fields)
+        return replace(task, links=tuple(Link(*link) for link in task.links))
 
     def link_of(self, path: str) -> Link | None:
         return next((link for link in self.links if path.startswith(link.folder)), None)

@@ -26,11 +26,11 @@ def _children(root: str, folder: str) -> list[str]:
 
 
 def walk(root: str, start: str = "") -> Iterator[tuple[str, str | None]]:
-    """Every path in the order of S3's listings, with the reason if it is left out. A folder that cannot be read raises."""
+    """Every path in the order of S3's listings, with the reason if it is left out. An unreadable folder raises."""
     with ThreadPoolExecutor(LOOK_AHEAD) as readers:
 
         def level(listing: Future[list[str]]) -> Iterator[tuple[str, str | None, Future[list[str]] | None]]:
-            children = [(path, left_out_as(path)) for path in listing.result()]
+            children = [(path, left_out_as(root, path)) for path in listing.result()]
             folders = (path for path, reason in children if path.endswith("/") and not reason)
             ahead = {path: readers.submit(_children, root, path) for path in islice(folders, LOOK_AHEAD)}
             for path, reason in children:

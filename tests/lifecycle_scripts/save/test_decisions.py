@@ -1,0 +1,168 @@
+import os
+import stat
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote_plus
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hyperpod.lifecycle_scripts.aws import AwsError, Reply
+from hyperpod.lifecycle_scripts.save import exports, keys, rules
+from hyperpod.lifecycle_scripts.save.saving import updated_index
+from hyperpod.lifecycle_scripts.save.store import Index, Listed, Store
+from hyperpod.lifecycle_scripts.save.tree import walk
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        ("ana/.hyperpod/secrets/", "secret"),
+        ("ubuntu/.cache/huggingface/token", "secret"),
+        ("ubuntu/.aws/credentials", "secret"),
+        ("ubuntu/.config/enroot/.credentials", "secret"),
+        ("ubuntu/.cache/pip/", "cache"),
+        ("ubuntu/.cache/huggingface/hub/models--meta--llama/blobs/", "cache"),
+        ("ubuntu/code/__pycache__/a.cpython-310.pyc", "cache"),
+        ("ubuntu/.hyperpod/", None),
+        ("ubuntu/.aws/config", None),
+        ("ubuntu/.cache/", None),
+        ("ubuntu/.cache/my-results/", None),
+        ("ubuntu/.cache/huggingface/datasets/", None),
+        ("ubuntu/.cache/huggingface/hub/my-finetune/", None),
+        ("ubuntu/exp/cache/", None),
+        ("ubuntu/exp/secrets/", None),
+        ("ubuntu/exp/token", None),
+        ("ubuntu/exp/run.netrc", None),
+        ("ubuntu/code/__pycache__/results.csv", None),
+    ],
+)
+def test_only_known_secrets_and_caches_are_left_out(path, reason):
+    assert rules.left_out_as("/nowhere", path) == reason
+
+
+def test_an_image_is_a_cache_only_if_it_came_from_a_registry(tmp_path):
+    (tmp_path / "images").mkdir()
+    for name in ("pulled.sqsh", "pulled.json", "own.sqsh", "notes.json"):
+        (tmp_path / "images" / name).touch()
+    assert [path for path, reason in walk(str(tmp_path)) if reason] == ["images/pulled.json", "images/pulled.sqsh"]
+
+
+@pytest.mark.parametrize(
+    ("content", "secret"),
+    [
+        (b"-----BEGIN OPENSSH PRIVATE KEY-----\nabc", True),
+        (b"\n-----BEGIN PRIVATE KEY-----\nabc", True),
+        (b"hf_" + b"a" * 34 + b"\n", True),
+        (b"-----BEGIN CERTIFICATE-----\nabc", False),
+        (b"HEADER = '-----BEGIN RSA PRIVATE KEY-----'", False),
+        (b"hf_" + b"a" * 34 + b",0.93\n", False),
+    ],
+)
+def test_keys_and_tokens_are_known_by_their_content(content, secret):
+    assert rules.is_secret(content) == secret
+
+
+any_name = st.binary(min_size=1, max_size=255).map(lambda name: os.fsdecode(name.replace(b"/", b"x")) + "x")
+long_name = st.sampled_from(["n" * 255, "é" * 127, "\udcff" * 255, "." * 255])
+
+
+@given(st.sets(st.lists(any_name | long_name, min_size=1, max_size=8).map("/".join), max_size=4))
+def test_every_path_gets_a_key_of_its_own_that_s3_takes(paths):
+    names = {keys.saved_name(path) for path in paths}
+    assert len(names) == len(paths)
+    for name in names:
+        assert len(f"{keys.REPLACED}2030-01-01T000000Z-abcd/{name}".encode()) <= 1024
+        assert not {"", ".", ".."} & {*name.split("/")}
+
+
+def test_stored_names_and_parts_never_change():
+    assert keys.saved_name("a b/é+%\n") == "a b/é+%\n"
+    assert keys.saved_name("caf\udce9/x") == "caf_~dafd66c0b98965e6/x"
+    assert keys.parts_of(0) == [(0, 0)]
+    assert keys.parts_of(2**24 + 1) == [(0, 2**24), (2**24, 1)]
+    assert len(keys.parts_of(2**40)) == 10_000
+
+
+paths = st.lists(st.text("a-0é", min_size=1, max_size=2), min_size=1, max_size=3).map("/".join)
+
+
+@given(st.lists(paths, max_size=8))
+def test_a_walk_finds_everything_in_the_order_of_a_listing(folders):
+    with tempfile.TemporaryDirectory() as root:
+        for folder in folders:
+            os.makedirs(f"{root}/{folder}", exist_ok=True)
+            Path(root, f"{folder}.txt").touch()
+        expected = [str(path.relative_to(root)) + "/" * path.is_dir() for path in Path(root).rglob("*")]
+        assert [path for path, _ in walk(root)] == sorted(expected, key=str.encode)
+
+
+def test_a_walk_covers_more_folders_than_it_reads_ahead_and_follows_no_symlink(tmp_path):
+    for number in range(70):
+        (tmp_path / str(number) / "inner").mkdir(parents=True)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert len([*walk(str(tmp_path))]) == 141
+
+
+def store_over(answer):
+    store = Store("us-west-2")
+    store._s3 = answer
+    return store
+
+
+@given(st.sets(paths), st.sets(paths | paths.map("{}/".format)), st.integers(1, 4))
+def test_looking_up_names_agrees_with_the_bucket_however_it_pages(stored, wanted, page_size):
+    def listing(method, bucket, query):
+        after = query.get("continuation-token") or query.get("start-after", "")
+        rest = sorted(f"p/{name}" for name in stored if f"p/{name}" > after)
+        page = rest[:page_size]
+        contents = "".join(f"<Contents><Key>{quote_plus(key)}</Key><Size>1</Size></Contents>" for key in page)
+        more = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{page and page[-1]}</NextContinuationToken>"
+        return Reply(200, {}, (contents + more * (len(rest) > page_size)).encode())
+
+    expected = {w for w in wanted if w in stored or (w.endswith("/") and any(s.startswith(w) for s in stored))}
+    assert store_over(listing).look_up("bucket", "p/", wanted).keys() == expected
+
+
+def test_bytes_that_arrive_wrong_are_refused_in_both_directions():
+    store = store_over(lambda *_, **__: Reply(200, {"etag": '"0123"'}, b"damaged"))
+    with pytest.raises(AwsError, match="does not match its checksum"):
+        store.upload("bucket", "key", SimpleNamespace(size=1, read=lambda *_: b"x"), {})
+    with pytest.raises(AwsError, match="does not match its checksum"):
+        store.download("bucket", Listed("key", 7, "0123"), lambda *_: None)
+
+
+def test_states_are_read_whatever_the_names_hold():
+    files = ["/fsx/a: (0x00000009)\nb", "/fsx/c", "/fsx/gone", "/fsx/d"]
+    output = b"/fsx/a: (0x00000009)\nb: (0x00000000)\n/fsx/c: (0x0000000d) released exists archived\n/fsx/d: (0x9)\n"
+    assert exports.parse_states(files, output) == [0, 0xD]
+
+
+def test_a_state_that_cannot_be_read_is_not_archived(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert exports.hsm_states(["/fsx/a", "/fsx/b"]) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "listed_size", "safe"),
+    [
+        (0x9, 5, True),
+        (0xD, 5, True),
+        (0, 5, False),
+        (0xB, 5, False),
+        (0x49, 5, False),
+        (0x9, 4, False),
+        (0x9, None, False),
+    ],
+)
+def test_a_file_is_in_s3_only_if_lustre_and_the_bucket_both_say_so(flags, listed_size, safe):
+    listed = listed_size and Listed("key", listed_size, "")
+    assert exports.is_in_s3(SimpleNamespace(st_mode=stat.S_IFREG, st_size=5), flags, listed) == safe
+
+
+def test_the_index_retires_what_was_deleted_and_forgets_that_when_it_returns():
+    before = Index({}, {"back": "1", "from-another-cluster": "2"})
+    after = updated_index(before, [("back", "3", True), ("deleted", "4", False)])
+    assert after.retired == {"from-another-cluster": "2", "deleted": "4"}
