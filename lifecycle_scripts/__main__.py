@@ -53,7 +53,7 @@ STEPS = (
     ("slurm-users", accounting.add_slurm_users, CONTROLLER),
     ("idle-timer", upkeep.watch_idleness, CONTROLLER),
 )
-USER_STEPS = ("accounts", "homes", "ssh", "slurm-users")
+USER_STEPS = ("accounts", "homes", "ssh", "folders", "slurm-users")
 
 
 def plan(settings: Settings, role: str, only_users: bool) -> list[Step]:
@@ -96,6 +96,7 @@ def set_up(only_users: bool) -> None:
             settings = install(Path.cwd())
             status.group, status.role, controller_ip = find_place(settings, status)
             log("node", f"{status.role} in group {status.group}; revision {settings.revisions[status.role]}")
+        status.users_revision = ""
         if not only_users:
             status.lacks, status.warnings, status.revision = [], [], ""
         node = Node(settings, status, status.role, controller_ip)

@@ -27,12 +27,12 @@ def log_lines(step: str, text: str) -> str:
 def log(step: str, text: str) -> None:
     lines = log_lines(step, text)
     LOG_FILE.parent.mkdir(parents=True, exist_ok=True)
-    with LOG_FILE.open("a", encoding="utf-8") as file:
+    with LOG_FILE.open("a", encoding="utf-8", errors="replace") as file:
         file.write(lines)
         printed = os.path.sameopenfile(file.fileno(), sys.stdout.fileno())
     if not printed:
         with contextlib.suppress(BrokenPipeError):  # a lost connection must not leave the node half set up
-            os.write(sys.stdout.fileno(), lines.encode())
+            os.write(sys.stdout.fileno(), lines.encode(errors="replace"))
 
 
 def quoted(output: str) -> str:

@@ -21,6 +21,7 @@ class Status:
     warnings: list[str] = field(default_factory=list)
     container_storage: str = ""
     hooks: list[str] = field(default_factory=list)  # the SHA-256 of each that has succeeded here
+    shared_since: dict[str, float] = field(default_factory=dict)  # when each shared folder was made
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod

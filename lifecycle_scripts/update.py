@@ -1,7 +1,7 @@
 """Bring a running node up to date from the scripts bucket.
 
-`hp` runs the copy that is already on the node, so these arguments, and the `source`, `files` and revisions of
-node_settings.json, must mean the same in every later version.
+`hp` runs the copy that is already on the node, so these arguments, and the keys of node_settings.json that are
+named here, must mean the same in every later version.
 """
 
 import argparse
@@ -10,26 +10,38 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from .aws import Aws, AwsError
 from .host import StepError, write_file
-from .settings import INSTALLED, SETTINGS_FILE, load_settings
+from .settings import INSTALLED, SETTINGS_FILE
+
+USER_KEYS = ("users", "users_revision", "shared_folders")
 
 
-def fetch(folder: Path, revisions: list[str]) -> None:
-    """Download what differs from the installed files, and refuse anything but the revisions asked for."""
-    current = load_settings()
-    aws, (bucket, _, prefix) = Aws(current.region), current.source.removeprefix("s3://").partition("/")
-    text = aws.s3("GET", bucket, f"{prefix}/{SETTINGS_FILE}").body
-    wanted = json.loads(text)
+def prepare(folder: Path, revisions: list[str], only_users: bool) -> None:
+    """Fill a folder as HyperPod would, refusing anything but the revisions asked for."""
+    current = json.loads((INSTALLED / SETTINGS_FILE).read_bytes())
+    aws, (bucket, _, prefix) = Aws(current["region"]), current["source"].removeprefix("s3://").partition("/")
+
+    def download(name: str) -> bytes:
+        return aws.s3("GET", bucket, f"{prefix}/{name}").body
+
+    wanted = json.loads(download(SETTINGS_FILE))
     if not {*wanted["revisions"].values(), wanted["users_revision"]}.issuperset(revisions):
         raise StepError("the scripts bucket does not hold what the cluster file now says; run `hp up` first")
-    write_file(folder / SETTINGS_FILE, text)
-    for name, digest in wanted["files"].items():
+    if only_users:  # every other change waits until it is asked for
+        wanted = current | {key: wanted[key] for key in USER_KEYS}
+    write_file(folder / SETTINGS_FILE, json.dumps(wanted, indent=2))
+    _gather(folder, wanted["files"], download)
+
+
+def _gather(folder: Path, digests: dict[str, str], download: Callable[[str], bytes]) -> None:
+    for name, digest in digests.items():
         data = (INSTALLED / name).read_bytes() if (INSTALLED / name).exists() else b""
         if hashlib.sha256(data).hexdigest() != digest:
-            data = aws.s3("GET", bucket, f"{prefix}/{name}").body
+            data = download(name)
         if hashlib.sha256(data).hexdigest() != digest:
             raise StepError(f"{name} in the scripts bucket is not the file that was uploaded; run `hp up` first")
         write_file(folder / name, data)
@@ -42,7 +54,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            fetch(Path(folder), arguments.revisions)
+            prepare(Path(folder), arguments.revisions, arguments.only_users)
         except (AwsError, StepError) as error:
             sys.exit(str(error))
         flags = ["--only-users"] if arguments.only_users else []

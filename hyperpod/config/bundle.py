@@ -54,7 +54,9 @@ def node_settings(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
             }
             for number, hook in enumerate(cluster.hooks)
         ],
-        **_controller_wishes(cluster),
+        "fsx_is_ours": cluster.fsx.id is None,
+        "shared_folders": _shared_folders(cluster),
+        "idle_minutes": cluster.limits.idle_minutes,
     }
 
 
@@ -65,13 +67,15 @@ def revisions(cluster: Cluster) -> dict[str, str]:
 
     def own(role: str) -> list[Any]:
         hooks = [digests[_hook_file(number, hook)] for number, hook in enumerate(cluster.hooks) if role in hook.roles]
-        return [hooks, _controller_wishes(cluster), cluster.accounting] if role == "controller" else [hooks]
+        return [hooks, cluster.limits.idle_minutes, cluster.accounting] if role == "controller" else [hooks]
 
     return {role: _revision([common, own(role)]) for role in get_args(Role)}
 
 
 def users_revision(cluster: Cluster) -> str:
-    return _revision([asdict(user) for user in sorted(cluster.users, key=lambda user: user.name)])
+    """A digest of what every `up` brings to the running nodes: the users, and the folders that they share."""
+    users = [asdict(user) for user in sorted(cluster.users, key=lambda user: user.name)]
+    return _revision([users, _shared_folders(cluster)])
 
 
 def _wishes(cluster: Cluster) -> dict[str, Any]:
@@ -83,12 +87,8 @@ def _wishes(cluster: Cluster) -> dict[str, Any]:
     return {"cluster": cluster.name, "region": cluster.region, "managed": cluster.setup == "managed", "ldap": ldap}
 
 
-def _controller_wishes(cluster: Cluster) -> dict[str, Any]:
-    return {
-        "fsx_is_ours": cluster.fsx.id is None,
-        "shared_folders": sorted({*ALWAYS_SHARED, *(link.path for link in cluster.fsx.links)}),
-        "idle_minutes": cluster.limits.idle_minutes,
-    }
+def _shared_folders(cluster: Cluster) -> list[str]:
+    return sorted({*ALWAYS_SHARED, *(link.path for link in cluster.fsx.links)})
 
 
 def _hook_file(number: int, hook: Hook) -> str:

@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from ..host import read_file, run, wait_for, write_file
+from ..host import StepError, read_file, run, wait_for, write_file
 from ..log import hide
 from ..node import Node
 from ..settings import Settings
-from ..systemd import start, write_units
+from ..systemd import is_active, start, write_units
 from .slurm import KEEP_TRYING, SLURM_CONF, SLURM_ETC, wait_until_answering
 
 DATABASE = "slurm_acct_db"
@@ -39,7 +39,7 @@ def start_accounting(node: Node) -> None:
     template = read_file(SLURM_ETC / "slurmdbd.conf.template")
     changed = write_file(DBD_CONF, dbd_conf(template, endpoint or "localhost:3306", password), 0o600, "slurm")
     write_units({"slurmdbd.service.d/hyperpod-kit.conf": KEEP_TRYING.format(seconds=2)})
-    start("slurmdbd", restart=changed, wait=False)
+    start("slurmdbd", restart=changed, wait=changed and is_active("slurmdbd"))  # or the old one would answer
     first_job = values(read_file(ACCOUNTING_CONF)).get("firstjobid") or str(_last_job(sql) + 1)
     text = accounting_conf(read_file(SLURM_CONF), read_file(ACCOUNTING_CONF), node.controller_ip, first_job)
     node.slurm_changed |= write_file(ACCOUNTING_CONF, text) or changed
@@ -132,4 +132,7 @@ def add_slurm_users(node: Node) -> None:
         if new := [name for name in names if name not in present]:
             run(["sacctmgr", "-i", "add", "user", f"names={','.join(new)}", f"account={ACCOUNT}"])
 
-    wait_for("slurmdbd to take the users", add)  # it refuses until slurmctld has registered the cluster
+    try:
+        wait_for("slurmdbd to take the users", add, 120)  # it refuses until slurmctld has registered the cluster
+    except StepError as error:  # jobs run without an account
+        node.warn(f"{error} {' '.join(error.output.split())[-200:]}")

@@ -1,42 +1,49 @@
-"""The folders that everyone may write in: the links', /fsx/results and /fsx/images."""
+"""The folders that everyone may write in: the links', /fsx/results and /fsx/images.
+
+The cluster does not wait for its links, and a link that is finished later may hand its folder back to root. So a
+timer mends each new folder for as long as a link can take. After that, its owner and mode are someone's choice.
+"""
 
 import os
 import pwd
 import stat
+import time
 from pathlib import Path
 
 from ..node import Node
-from ..settings import MOUNT, Settings, load_settings
+from ..settings import MOUNT
+from ..status import Status
 from ..systemd import every_minute
 
 SHARED = 0o1777
+LINK_SECONDS = 3 * 3600
 
 
 def share_folders(node: Node) -> None:
-    share(node.settings)
-    # The cluster does not wait for its links, and a link that comes later may hand its folder to root.
-    every_minute("hyperpod-kit-folders", "Keep linked folders writable", "steps.folders", node.settings.fsx_is_ours)
+    for name in node.settings.shared_folders:
+        if create(MOUNT / name.lstrip("/")) or node.settings.fsx_is_ours:
+            node.status.shared_since.setdefault(name, time.time())
+    mend(node.status.shared_since)
+    every_minute("hyperpod-kit-folders", "Keep new linked folders writable", "steps.folders", wanted=True)
 
 
-def share(settings: Settings) -> None:
-    ubuntu = pwd.getpwnam("ubuntu")
-    for name in settings.shared_folders:
-        share_folder(MOUNT / name.lstrip("/"), ubuntu.pw_uid, ubuntu.pw_gid, settings.fsx_is_ours)
-
-
-def share_folder(folder: Path, uid: int, gid: int, may_change: bool) -> None:
+def create(folder: Path) -> bool:
     try:
         folder.mkdir(parents=True)
     except FileExistsError:
-        found = folder.lstat()
-        # Once it is not root's, its mode is someone's choice.
-        if not may_change or found.st_uid != 0 or not stat.S_ISDIR(found.st_mode):
-            return
-    folder.chmod(SHARED)
-    # The root of the file system holds the homes, and its owner could rename them.
-    if folder != MOUNT:
-        os.chown(folder, uid, gid)
+        return False
+    return True
+
+
+def mend(shared_since: dict[str, float]) -> None:
+    for name, since in shared_since.items():
+        folder = MOUNT / name.lstrip("/")
+        if time.time() - since < LINK_SECONDS and os.path.lexists(folder):
+            found = folder.lstat()
+            if found.st_uid == 0 and stat.S_ISDIR(found.st_mode):
+                folder.chmod(SHARED)
+                os.chown(folder, *pwd.getpwnam("ubuntu")[2:4])
 
 
 if __name__ == "__main__":
-    share(load_settings())
+    mend(Status.load().shared_since)

@@ -7,8 +7,8 @@ import pytest
 
 from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.settings import User
+from hyperpod.lifecycle_scripts.steps import folders
 from hyperpod.lifecycle_scripts.steps.accounts import parse_table, with_users
-from hyperpod.lifecycle_scripts.steps.folders import share_folder
 from hyperpod.lifecycle_scripts.steps.homes import make_home
 
 ME = os.getuid(), os.getgid()
@@ -78,9 +78,14 @@ def test_someone_elses_folder_is_not_taken_for_a_home(tmp_path):
     assert os.listdir(tmp_path) == ["results"]
 
 
-def test_on_an_existing_file_system_only_a_missing_folder_is_opened_to_all(tmp_path):
-    (tmp_path / "dataset").mkdir(0o750)
-    for name in ("dataset", "results"):
-        share_folder(tmp_path / name, *ME, may_change=False)
-    assert (tmp_path / "dataset").stat().st_mode & 0o7777 == 0o750
-    assert (tmp_path / "results").stat().st_mode & 0o7777 == 0o1777
+@pytest.mark.parametrize(("is_ours", "opened"), [(True, ["/dataset", "/results"]), (False, ["/results"])])
+def test_on_an_existing_file_system_only_a_missing_folder_is_opened(tmp_path, monkeypatch, node, is_ours, opened):
+    (tmp_path / "dataset").mkdir()
+    mended = []
+    monkeypatch.setattr(folders, "MOUNT", tmp_path)
+    monkeypatch.setattr(folders, "mend", mended.extend)
+    monkeypatch.setattr(folders, "every_minute", lambda *_, **__: None)
+    node.settings = node.settings._replace(shared_folders=["/dataset", "/results"], fsx_is_ours=is_ours)
+    folders.share_folders(node)
+    assert mended == opened
+    assert (tmp_path / "results").is_dir()
