@@ -1,5 +1,6 @@
 """hp init, import, validate and render."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from hyperpod.config import starter
 from hyperpod.config.load import check_file, check_text, load_cluster
 from hyperpod.config.yamlfile import read_document
 from hyperpod.errors import Finding, FindingsError, HyperPodError, UsageError, refuse_errors
-from hyperpod.target import DEFAULT_FILE, Target
+from hyperpod.target import DEFAULT_FILE
 
 from .options import DryRun, File, Json, Profile
 from .output import print_json, say
@@ -61,9 +62,9 @@ def init(
     else:
         text = starter.starter_file(
             name or _ask("Cluster name", "--name", starter.name_from_folder(file.parent), yes),
-            region or _ask("Region", "--region", Target(cluster="-").region, yes),
+            region or _ask("Region", "--region", Aws(os.environ.get("AWS_REGION")).region, yes),
             [starter.parse_nodes(w) for w in workers or [_ask("Workers", "--workers", "ml.g5.xlarge:1", yes)]],
-            controller=starter.parse_nodes(controller or starter.DEFAULT_CONTROLLER).type,
+            controller=starter.parse_nodes(controller or starter.DEFAULT_CONTROLLER),
             login=starter.parse_nodes(login) if login else None,
             zone=zone,
             fsx_gib=1200 if fsx_gib is None else fsx_gib,

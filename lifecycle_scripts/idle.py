@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .aws import Aws, AwsError
 from .host import StepError, read_file, run, write_file
 from .resize import PAUSED_TAG, pause_record, recorded_cause, resize_request, target_counts
-from .settings import Settings, load_settings
+from .settings import SETTINGS_FILE, Settings, load_settings
 
 WATCH = Path("/var/lib/hyperpod-kit/idle.json")
 RESOURCES = Path("/opt/ml/config/resource_config.json")
@@ -61,11 +61,11 @@ def someone_is_in(ps: str) -> bool:
 
 
 def worker_instances(resources: Mapping[str, Any], settings: Settings) -> dict[str, str]:
-    """Instance ids by Slurm name. A group that is newer than the settings counts as workers."""
+    """Instance ids by Slurm name."""
     return {
         "ip-" + instance["CustomerIpAddress"].replace(".", "-"): instance["InstanceId"]
         for group in resources["InstanceGroups"]
-        if settings.groups.get(group["Name"], "worker") == "worker"
+        if settings.groups.get(group["Name"]) == "worker"
         for instance in group.get("Instances") or ()
         if instance.get("CustomerIpAddress")
     }
@@ -143,8 +143,17 @@ def _take_watch() -> Watch | None:
     return Watch(**json.loads(text)) if text else None
 
 
+def _with_new_groups(settings: Settings, resources: Mapping[str, Any], aws: Aws) -> Settings:
+    """A group that was added after this node's set-up is in the bucket's settings alone, and must be paused too."""
+    if all(group["Name"] in settings.groups for group in resources["InstanceGroups"]):
+        return settings
+    bucket, _, prefix = settings.source.removeprefix("s3://").partition("/")
+    return settings._replace(groups=json.loads(aws.s3("GET", bucket, f"{prefix}/{SETTINGS_FILE}").body)["groups"])
+
+
 def check(settings: Settings, aws: Aws) -> str:
     previous, resources = _take_watch(), json.loads(RESOURCES.read_bytes())
+    settings = _with_new_groups(settings, resources, aws)
     instances, arn = worker_instances(resources, settings), resources["ClusterConfig"]["ClusterArn"]
     if not settings.idle_minutes or not instances:
         return "nothing to pause"

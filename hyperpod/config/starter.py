@@ -66,16 +66,18 @@ def starter_file(
     region: str,
     workers: Sequence[Nodes],
     *,
-    controller: str = DEFAULT_CONTROLLER,
+    controller: Nodes,
     login: Nodes | None = None,
     zone: str | None = None,
     fsx_gib: int = 1200,
 ) -> str:
+    if controller.number != 1:
+        raise UsageError(f"a cluster has one controller, not {controller.number}", "give only its type")
     groups = [("login-group", "login", login)] if login else []
     groups += [(f"worker-group-{number}", "worker", nodes) for number, nodes in enumerate(workers, start=1)]
     zone_line = f"zone: {_text(zone)}\n" if zone else ""
     head = _HEAD.format(
-        schema=SCHEMA_COPY, name=_text(name), region=_text(region), zone=zone_line, controller=controller
+        schema=SCHEMA_COPY, name=_text(name), region=_text(region), zone=zone_line, controller=controller.type
     )
     body = (
         _GROUP.format(name=n, role=role, type=nodes.type, count=f"count: {nodes.number}") for n, role, nodes in groups

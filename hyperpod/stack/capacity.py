@@ -140,9 +140,10 @@ def _remove(
         staying.difference_update(batch[instance] for instance in going)
         refused |= failed
         for _ in polls(3600, "the nodes to shut down", "see `hp nodes`"):
-            if not going & {node.get("InstanceId") for node in list_nodes(aws, arn)}:
+            gone = not going & {node.get("InstanceId") for node in list_nodes(aws, arn)}
+            wait_until_settled(aws, arn, {}, say)
+            if gone:
                 break
-        wait_until_settled(aws, arn, {}, say)
     return refused
 
 

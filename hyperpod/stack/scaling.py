@@ -174,8 +174,9 @@ def _record_pause(target: Target, arn: str, old: str | None, new: str | None) ->
 
 
 def _count_in_file(target: Target, plan: Plan) -> tuple[str, int] | None:
-    groups = target.config.groups if target.config else ()
-    return next(((group.name, group.count) for group in groups if plan.edit and group.name == plan.edit[0]), None)
+    if not (plan.edit and target.config):  # in this order: a mistake in the file must not stop a pause
+        return None
+    return next((group.name, group.count) for group in target.config.groups if group.name == plan.edit[0])
 
 
 def _edited_file(target: Target, group: str, count: int) -> bytes:

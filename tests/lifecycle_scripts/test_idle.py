@@ -6,8 +6,10 @@ import pytest
 from hyperpod.lifecycle_scripts import idle
 from hyperpod.lifecycle_scripts.aws import AwsError
 from hyperpod.lifecycle_scripts.host import StepError
+from hyperpod.lifecycle_scripts.settings import Settings
 
-SETTINGS = SimpleNamespace(idle_minutes=3, groups={"head": "controller", "gpus": "worker"})
+GROUPS = {"empty": "worker", "gpus": "worker"}
+SETTINGS = Settings(*[None] * len(Settings._fields))._replace(idle_minutes=3, groups=GROUPS, source="s3://b/src")
 OUR_LOOK = "?  sshd: /usr/sbin/sshd -D [listener]\n?  sshd: ubuntu [priv]\n?  sshd: ubuntu@notty\ntty1 agetty\n"
 
 
@@ -40,10 +42,14 @@ class Controller:
         tags = [{"Key": key, "Value": value} for key, value in self.tags.items()]
         return {"ClusterArn": "arn", "ClusterStatus": self.status, "InstanceGroups": groups, "Tags": tags}
 
-    def minutes(self, number):
+    def s3(self, *request):
+        assert request == ("GET", "b", "src/node_settings.json")
+        return SimpleNamespace(body=json.dumps({"groups": GROUPS}))
+
+    def minutes(self, number, settings=SETTINGS):
         for _ in range(number):
             self.now += 60
-            idle.check(SETTINGS, self)
+            idle.check(settings, self)
 
     @property
     def untouched(self):
@@ -96,6 +102,11 @@ def test_any_sign_of_use_starts_the_clock_again(controller, change):
     vars(controller).update(queue="", ps=OUR_LOOK, node="idle|none", status="InService")
     controller.minutes(2)
     assert controller.untouched
+
+
+def test_a_group_that_is_newer_than_the_controller_is_paused_too(controller):
+    controller.minutes(1, SETTINGS._replace(groups={"empty": "worker"}))
+    assert controller.count == 0
 
 
 def test_new_nodes_get_the_whole_time(controller):
