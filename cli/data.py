@@ -113,10 +113,10 @@ def ls(
     Example: hp data ls /fsx/results
     """
     from hyperpod.data.browse import browse_existing
-    from hyperpod.data.places import find_origin
+    from hyperpod.data.places import aws_for, find_origin
     from hyperpod.data.s3 import S3
 
-    found = browse_existing(S3(target.aws), find_origin(target, path), recursive).found
+    found = browse_existing(S3(aws_for(target, path)), find_origin(target, path), recursive).found
     rows = [(e.path, None, None) if e.is_folder else (e.path, e.item.size, e.item.modified) for e in found if e.path]
     if as_json:
         print_json([{"path": name, "bytes": size, "written": when and _utc(when)} for name, size, when in rows])

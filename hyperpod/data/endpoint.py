@@ -1,28 +1,27 @@
-"""What awscrt leaves to its caller: where a bucket answers, whom to trust and how to sign. botocore knows all three."""
+"""awscrt's S3 clients, and the host and path that it leaves its caller to build."""
 
 import re
+import resource
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from awscrt import auth, io, s3
 
-from hyperpod.aws.session import Aws
+from hyperpod.data.settings import Settings
 
 PART_SIZE = 8 * 2**20
 CONNECTIONS = 256
+DESCRIPTORS = 4096
 
 
 class Endpoint:
     """S3 in one region."""
 
-    def __init__(self, aws: Aws, region: str) -> None:
-        self._aws, self.region = aws, region
-        meta = aws.client("s3", region).meta
-        self.url = urlsplit(meta.endpoint_url)
-        style = (meta.config.s3 or {}).get("addressing_style", "auto")
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.region, self.url = settings, settings.region, urlsplit(settings.endpoint)
         on_aws = re.search(r"\.amazonaws\.com(\.cn)?$", self.url.netloc) and ".vpce." not in self.url.netloc
-        self._by_host = style == "virtual" or (style == "auto" and bool(on_aws))
+        self._by_host = settings.addressing == "virtual" or (settings.addressing == "auto" and bool(on_aws))
 
     def address(self, bucket: str, key: str) -> tuple[str, str]:
         """The host and the path. AWS's certificate does not cover a bucket whose name has a dot."""
@@ -42,12 +41,15 @@ class Endpoint:
         return self._client(s3.S3RetryConfig(12, backoff_scale_factor_ms=100, max_backoff_secs=20, retry_mode=mode), 64)
 
     def _client(self, retries: Any, connections: int) -> Any:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < DESCRIPTORS:  # macOS starts at 256
+            resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS if hard < 0 else min(DESCRIPTORS, hard), hard))
         secure = self.url.scheme == "https"
         return s3.S3Client(
             region=self.region,
             signing_config=s3.create_default_s3_signing_config(region=self.region, credential_provider=self._keys()),
             tls_mode=s3.S3RequestTlsMode.ENABLED if secure else s3.S3RequestTlsMode.DISABLED,
-            tls_connection_options=self._trust() if secure else None,
+            tls_connection_options=self._trust if secure else None,
             part_size=PART_SIZE,
             memory_limit=256 * 2**20,
             max_active_connections_override=connections,
@@ -57,24 +59,13 @@ class Endpoint:
         )
 
     def _keys(self) -> Any:
-        from botocore.credentials import RefreshableCredentials
-        from botocore.exceptions import NoCredentialsError
+        if callable(keys := self._settings.keys):
+            return auth.AwsCredentialsProvider.new_delegate(lambda: auth.AwsCredentials(*keys()))
+        return auth.AwsCredentialsProvider.new_static(*keys)
 
-        credentials = self._aws.session.get_credentials()
-        if credentials is None:
-            raise NoCredentialsError
-
-        def current() -> Any:
-            keys = credentials.get_frozen_credentials()
-            return auth.AwsCredentials(keys.access_key, keys.secret_key, keys.token)
-
-        keys = credentials.get_frozen_credentials()  # here, an expired login raises botocore's own clear error
-        if isinstance(credentials, RefreshableCredentials):
-            return auth.AwsCredentialsProvider.new_delegate(current)
-        return auth.AwsCredentialsProvider.new_static(keys.access_key, keys.secret_key, keys.token)
-
+    @cached_property
     def _trust(self) -> Any:
         options = io.TlsContextOptions()
-        if bundle := self._aws.session._session.get_config_variable("ca_bundle"):
-            options.override_default_trust_store_from_path(ca_filepath=bundle)
+        if self._settings.ca_bundle:
+            options.override_default_trust_store_from_path(ca_filepath=self._settings.ca_bundle)
         return io.ClientTlsContext(options).new_connection_options()

@@ -15,7 +15,7 @@ from hyperpod.data.listing import Object
 from hyperpod.home import home
 
 _HEADER = b"hp ledger 1\n"
-_RECHECKED = 256  # as many as one round trip checks
+_RECHECKED = 64  # more would slow the next run by opening connections
 
 
 class Ledger:

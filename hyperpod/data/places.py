@@ -1,9 +1,11 @@
 """From a path on the cluster to where its files are in S3."""
 
+import os
 import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hyperpod.aws.session import Aws
 from hyperpod.data.links import LiveLink, Storage, find_storage, own_bucket
 from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
@@ -35,6 +37,13 @@ class Origin(NamedTuple):
     path: str
     layers: list[Layer]
     storage: Storage = NO_STORAGE
+
+
+def aws_for(target: Target, place: str) -> Aws:
+    """An s3:// URL needs no cluster file."""
+    if place.startswith(SCHEME):
+        return Aws(target._region or os.environ.get("AWS_REGION"), target.profile)
+    return target.aws
 
 
 def cluster_path(text: str) -> str:

@@ -36,6 +36,7 @@ class Comparison:
     failures: Failures
     progress: Progress
     plan: Plan = field(default_factory=Plan)
+    _spared: set[str] = field(default_factory=set)  # folders that hold excluded files
 
     def make_plan(self, top: S3Url, excluded: Excluded | None, find_surplus: bool) -> Plan:
         """Folders are made below `top`, which is the link or the bucket."""
@@ -62,13 +63,16 @@ class Comparison:
         self.progress.begin("Comparing", len(doubted), sum(source.entry(path).size for path in doubted))
         self.s3.run(self.failures.noting(path, self._compare(path)) for path in source.in_order(doubted))
         plan.folders.sort()
+        plan.surplus = sorted(set(plan.surplus) - self._spared)
         return plan
 
     def _note_surplus(self, path: str, excluded: Excluded | None, wanted: bool) -> None:
         tree = self.source.tree
         if path + "/" in tree or any(folder[:-1] in tree for folder in parents(path + "_")):
             self.plan.in_the_way.append(path)
-        elif wanted and path and not is_excluded(excluded, path):
+        elif wanted and is_excluded(excluded, path):
+            self._spared.update(parents(path))
+        elif wanted and path:
             self.plan.surplus.append(path)
 
     def _compare(self, path: str) -> Task:

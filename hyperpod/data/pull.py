@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hyperpod.data.browse import Found, browse_existing
 from hyperpod.data.ledger import Ledger
-from hyperpod.data.places import Origin, find_origin
+from hyperpod.data.places import Origin, aws_for, find_origin
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.progress import Progress, count_text, size_text, some
 from hyperpod.data.s3 import S3, Task
@@ -35,7 +35,7 @@ class Pulled(NamedTuple):
 
 def pull(target: Target, source: str, destination: str | None, options: PullOptions, progress: Progress) -> Pulled:
     """Copy what is at `source` into the folder `destination`, by default one of the same name."""
-    origin, s3, excluded = find_origin(target, source), S3(target.aws), exclusion(options.exclude)
+    origin, s3, excluded = find_origin(target, source), S3(aws_for(target, source)), exclusion(options.exclude)
     behind = _await_exports(target, s3, origin, excluded, options, progress)
     try:
         found, single = browse_existing(s3, origin)
@@ -103,6 +103,7 @@ class _Pull:
     progress: Progress
     failures: Failures = field(default_factory=Failures)
     fetch: list[Found] = field(default_factory=list)
+    replaced: int = 0  # bytes of local files that will be overwritten
 
     def run(self, found: list[Found], dry_run: bool) -> Pulled:
         files, folders = self._safe(found)
@@ -112,7 +113,7 @@ class _Pull:
         size = sum(entry.item.size for entry in self.fetch)
         if not dry_run:
             self._make_folders(folders)
-            self._check_room()
+            self._check_room(size - self.replaced)
             self.progress.begin("Fetching", len(self.fetch), size)
             umask = os.umask(0o022)
             os.umask(umask)
@@ -159,8 +160,7 @@ class _Pull:
                 if (partial := PARTIAL.fullmatch(name)) and not _is_running(int(partial[1])):
                     os.unlink(self._file(path + name))  # what a killed pull left
 
-    def _check_room(self) -> None:
-        needed = sum(entry.item.size for entry in self.fetch if not os.path.lexists(self._file(entry.path)))
+    def _check_room(self, needed: int) -> None:
         disk = os.statvfs(self.root)
         if disk.f_blocks and needed > (free := disk.f_bavail * disk.f_frsize):
             message = f"the files take {size_text(needed)} and the disk of {self.root} has {size_text(free)} free"
@@ -173,6 +173,7 @@ class _Pull:
                 return False
             if stat.S_ISREG(status.st_mode) and status.st_size == entry.item.size:
                 return True
+            self.replaced += status.st_size
         self.fetch.append(entry)
         return False
 
@@ -185,6 +186,7 @@ class _Pull:
             self.ledger.record(entry.item.path, _state(status), *stored(headers))
         else:
             self.fetch.append(entry)
+            self.replaced += status.st_size
         self.progress.files += 1
         self.progress.add_size(entry.item.size)
 

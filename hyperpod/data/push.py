@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.folder import Folder
 from hyperpod.data.ledger import Ledger
-from hyperpod.data.places import Destination, find_destination
+from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, Plan
 from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
 from hyperpod.data.progress import Progress, count_text, printable, size_text, some
@@ -50,7 +50,11 @@ class Pushed(NamedTuple):
 
 def push(target: Target, source: str, destination: str, options: PushOptions, progress: Progress) -> Pushed:
     """Make `destination`, a path under a link or an s3:// URL, hold what `source` holds."""
-    place, s3, excluded = find_destination(target, destination), S3(target.aws), exclusion(options.exclude)
+    place, s3, excluded = (
+        find_destination(target, destination),
+        S3(aws_for(target, destination)),
+        exclusion(options.exclude),
+    )
     with closing(open_source(s3, source, excluded, options, progress)) as opened:
         if opened.single and names_the_file(place, opened.single):
             folder, name = place.url.split()
@@ -139,6 +143,7 @@ class _Push:
     options: PushOptions
     progress: Progress
     failures: Failures = field(default_factory=Failures)
+    unfinished: set[S3Url] = field(default_factory=set)  # multipart uploads
 
     def run(self, excluded: Excluded | None) -> Pushed:
         source, url, options = self.source, self.place.url, self.options
@@ -203,17 +208,15 @@ class _Push:
         await_arrival(lustre, files, self.owner.uid, self.options.wait, self.progress)
 
     def _carry_out(self, plan: Plan, size: int) -> None:
-        in_parts = {path for path in plan.send if self.source.entry(path).size > PART_SIZE} | plan.restamp.keys()
+        large = [path for path in plan.send if self.source.entry(path).size > PART_SIZE] + [*plan.restamp]
         self.progress.begin("Sending", len(plan.send) + len(plan.restamp), size)
         try:
-            if in_parts:
-                abort_uploads(self.s3, self.place.url, in_parts)
+            self.s3.run(abort_uploads(self.place.url.plus(path)) for path in large)
             self._delete(plan.in_the_way)
             self.s3.run(self._sendings(plan))
-        except BaseException:
-            if in_parts:  # a cancellation can come between S3 starting an upload and awscrt hearing of it
-                with suppress(Exception):
-                    abort_uploads(self.s3, self.place.url, in_parts)
+        except KeyboardInterrupt:  # it can come between S3 starting an upload and awscrt hearing of it
+            with suppress(HyperPodError):
+                self.s3.run(map(abort_uploads, self.unfinished))
             raise
         finally:
             self.ledger.save()
@@ -230,6 +233,9 @@ class _Push:
 
     def _send(self, path: str, plan: Plan) -> Task:
         url, state = self.place.url.plus(path), self.source.tree[path]
+        _, size, _, ctime_ns, _ = STATE.unpack(state)
+        if size > PART_SIZE:
+            self.unfinished.add(url)
         if path in plan.restamp:
             item, content = plan.restamp[path]
             headers = posix_headers(content.mode, self.owner, content.mtime_ns)
@@ -237,7 +243,8 @@ class _Push:
         else:
             stored = yield from self.source.send(self.s3, path, url, self.owner, self.progress.add_size)
         self.progress.files += 1
-        if STATE.unpack(state)[3]:
+        self.unfinished.discard(url)
+        if ctime_ns:
             self.ledger.record(path, state, *stored)
 
     def _delete(self, paths: list[str]) -> None:

@@ -4,6 +4,7 @@ A task is a generator that yields requests and is sent their replies, so it read
 run on one thread. It may return further tasks.
 """
 
+import errno
 import heapq
 import html
 import itertools
@@ -21,6 +22,7 @@ from awscrt import exceptions, http, s3
 
 from hyperpod.aws.session import Aws
 from hyperpod.data.endpoint import CONNECTIONS, Endpoint
+from hyperpod.data.settings import read_settings
 from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
 
@@ -28,8 +30,10 @@ WIDEST, NARROWEST = CONNECTIONS * 3 // 2, 16  # tasks at once; the surplus keeps
 PATIENCE = 120  # seconds of nothing but failures, once S3 has answered at all
 FIRST_TRIES = 4  # before that
 
+# In the names of awscrt's errors
+_OF_LOGIN = re.compile("AWS_AUTH_|TOKEN_EXPIRED|SKEWED")
+_OF_FILE = re.compile("FILE|PERMISSION|NO_SPACE|CHECKSUM|CONTENT_LENGTH|OBJECT_MODIFIED|ERROR_STREAM_")
 _CHECKSUM_SENT = s3.S3ChecksumConfig(s3.S3ChecksumAlgorithm.CRC64NVME, s3.S3ChecksumLocation.TRAILER)
-_CHECKSUM_RECEIVED = s3.S3ChecksumConfig(validate_response=True)
 
 
 class Parts(NamedTuple):
@@ -38,6 +42,7 @@ class Parts(NamedTuple):
     on_progress: Callable[[int], None]
     file: str | None = None
     stream: Callable[[], Any] | None = None
+    checksum: str | None = None  # the CRC64NVME that a download must have
 
 
 class Request(NamedTuple):
@@ -56,12 +61,17 @@ class Reply(NamedTuple):
     body: bytes
 
 
+def xml_fields(xml: str) -> dict[str, str]:
+    """The text of each innermost element."""
+    return {name: html.unescape(text) for name, text in re.findall(r"<(\w+)>([^<]*)</\1>", xml)}
+
+
 class S3Error(HyperPodError):
     def __init__(self, request: Request, status: int, body: bytes) -> None:
-        found = dict(re.findall(r"<(Code|Message)>([^<]*)", body.decode(errors="replace")))
+        found = xml_fields(body.decode(errors="replace"))
         self.status, self.code = status, found.get("Code", str(status))
         fix = _FIXES.get(self.code, "check your credentials; docs/permissions.md has the policies" * (status == 403))
-        said = ": ".join(map(html.unescape, found.values())) or f"HTTP {status}"
+        said = ": ".join(found[name] for name in ("Code", "Message") if name in found) or f"HTTP {status}"
         super().__init__(f"{request.operation} on {request.url} failed: {said}", fix)
 
 
@@ -81,12 +91,12 @@ class S3:
         self.aws = aws
         self.has_answered = False
         self._regions: dict[str, str] = {}
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoints: dict[str | None, Endpoint] = {}
 
     def endpoint(self, bucket: str) -> Endpoint:
-        region = self._regions.get(bucket) or self.aws.region or "us-east-1"
+        region = self._regions.get(bucket) or self.aws._region
         if region not in self._endpoints:
-            self._endpoints[region] = Endpoint(self.aws, region)
+            self._endpoints[region] = Endpoint(read_settings(self.aws, region))
         return self._endpoints[region]
 
     def move(self, bucket: str, region: str) -> None:
@@ -140,7 +150,7 @@ class _Attempt:
             options |= {"checksum_config": _CHECKSUM_SENT, "on_progress": parts.on_progress}
         else:
             options |= {"type": s3.S3RequestType.GET_OBJECT, "recv_filepath": parts.file}
-            options |= {"checksum_config": _CHECKSUM_RECEIVED, "on_progress": parts.on_progress}
+            options |= {"checksum_config": _checksum_received(parts.checksum), "on_progress": parts.on_progress}
         self.handle = (endpoint.in_parts if parts else endpoint.single).make_request(**options)
 
     def _on_headers(self, headers: Sequence[tuple[str, str]], **_: Any) -> None:
@@ -152,6 +162,13 @@ class _Attempt:
     def _on_done(self, error: Any, **_: Any) -> None:
         self.error = error
         self.ended.put(self)
+
+
+def _checksum_received(expected: str | None) -> Any:
+    """Left to find the checksum by itself, awscrt lets an object that was uploaded in parts pass unchecked."""
+    if not expected:
+        return s3.S3ChecksumConfig(validate_response=True)
+    return s3.S3ChecksumConfig(expected_checksum=expected, expected_checksum_algorithm=s3.S3ChecksumAlgorithm.CRC64NVME)
 
 
 class _Run:
@@ -247,18 +264,22 @@ def _passes(error: BaseException) -> bool:
     if isinstance(error, s3.S3ResponseError):
         passing = re.search(rb"<Code>(RequestTimeout|InternalError|SlowDown|BadDigest)<", error.body or b"")
         return error.status_code in (429, 500, 502, 503, 504) or bool(passing)
-    return isinstance(error, exceptions.AwsCrtError) and not re.search("AUTH|FILE|PERMISSION|NO_SPACE", error.name)
+    return isinstance(error, exceptions.AwsCrtError) and not (
+        _OF_LOGIN.search(error.name) or _OF_FILE.search(error.name)
+    )
 
 
 def _explain(request: Request, error: BaseException, endpoint: Endpoint) -> BaseException:
-    if isinstance(error, s3.S3ResponseError):
+    if isinstance(error, s3.S3ResponseError) and error.status_code >= 300:
         return S3Error(request, error.status_code, error.body or b"")
     if not isinstance(error, exceptions.AwsCrtError):
         return error
+    if _OF_FILE.search(error.name):
+        return OSError(errno.ENOSPC if "NO_SPACE" in error.name else None, error.message)
     message = f"{request.operation} on {request.url} failed: {error.message} ({error.name})"
-    if "AUTH" in error.name:
-        return HyperPodError(message, _FIXES["ExpiredToken"])
-    if not re.search("_IO_|HTTP", error.name):
-        return OSError(message)  # about the local file
+    if _OF_LOGIN.search(error.name):
+        return HyperPodError(message, _FIXES["RequestTimeTooSkewed" if "SKEWED" in error.name else "ExpiredToken"])
+    if "_S3_" in error.name:
+        return HyperPodError(message, "run the command again later; it carries on where it stopped")
     trust = "; for a private certificate authority, set AWS_CA_BUNDLE" if "TLS" in error.name else ""
     return HyperPodError(message, f"check that {endpoint.url.geturl()} can be reached, and run it again{trust}")

@@ -3,9 +3,10 @@
 import base64
 import errno
 import os
+import random
 import re
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
@@ -15,12 +16,12 @@ from urllib.parse import quote
 
 from awscrt.checksums import crc64nvme
 
-from hyperpod.aws.session import Aws, is_denied
+from hyperpod.aws.session import Aws
 from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.listing import Object, find_object
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.progress import count_text, some
-from hyperpod.data.s3 import S3, Parts, Reply, Request, S3Error, Steps, Task
+from hyperpod.data.s3 import S3, Parts, Reply, Request, S3Error, Steps, Task, xml_fields
 from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
 
@@ -72,9 +73,9 @@ def file_checksum(file: str) -> str:
         return checksum(iter(lambda: content.read(2**20), b""))
 
 
-def head(url: S3Url) -> Steps[dict[str, str] | None]:
+def head(url: S3Url, load: float = 0) -> Steps[dict[str, str] | None]:
     try:
-        return (yield Request("HeadObject", "HEAD", url, headers=[("x-amz-checksum-mode", "ENABLED")])).headers
+        return (yield Request("HeadObject", "HEAD", url, "", [("x-amz-checksum-mode", "ENABLED")], load=load)).headers
     except S3Error as error:
         if error.status == 404:
             return None
@@ -118,20 +119,22 @@ def copy(s3: S3, source: S3Url, item: Object, url: S3Url, headers: Headers, coun
     ]
     reply = yield Request("CopyObject", "PUT", url, headers=headers)
     count(item.size)
-    etag = re.search('<ETag>(?:&quot;|&#34;|")?([^&"<]*)', reply.body.decode())
+    etag = xml_fields(reply.body.decode()).get("ETag")
     if not etag:
         raise HyperPodError(f"S3 broke off the copy to {url}", "run the command again")
-    return Stored(etag[1], stored(reply.headers).when)
+    return Stored(etag.strip('"'), stored(reply.headers).when)
 
 
 def _copy_in_parts(s3: S3, source: S3Url, item: Object, url: S3Url, headers: Headers, count: Count) -> None:
-    """awscrt's Python side cannot copy in parts. boto3 can, and keeps S3 busy enough with one object at a time."""
+    """awscrt's Python side cannot copy in parts. boto3 can, and keeps S3 busy enough with one object at a time.
+
+    No checksum is asked for: S3 adds a CRC64NVME by itself, and MinIO refuses to copy parts that must have one.
+    """
     from boto3.s3.transfer import TransferConfig
 
     options = {
         "Metadata": {name.removeprefix("x-amz-meta-"): value for name, value in headers},
         "MetadataDirective": "REPLACE",
-        "ChecksumAlgorithm": "CRC64NVME",
         "CopySourceIfMatch": f'"{item.etag}"',
     }
     config = TransferConfig(multipart_chunksize=64 * 2**20, max_concurrency=32, preferred_transfer_client="classic")
@@ -153,19 +156,16 @@ def _seconds(date: str) -> int:
     return mktime_tz(parsed) if parsed else 0
 
 
-def abort_uploads(s3: S3, folder: S3Url, paths: Container[str]) -> None:
+def abort_uploads(url: S3Url) -> Task:
     """Parts that a killed upload left behind are billed, and no listing of objects shows them."""
-    client = _boto(s3, folder)
     try:
-        for page in client.get_paginator("list_multipart_uploads").paginate(Bucket=folder.bucket, Prefix=folder.key):
-            for upload in page.get("Uploads", ()):
-                if upload["Key"].removeprefix(folder.key) in paths:
-                    with suppress(client.exceptions.NoSuchUpload):
-                        client.abort_multipart_upload(
-                            Bucket=folder.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
-                        )
-    except Exception as error:
-        if not is_denied(error):  # the right to write objects need not come with this one
+        query = f"?uploads&prefix={quote(url.key, safe='')}"
+        reply = yield Request("ListMultipartUploads", "GET", S3Url(url.bucket, ""), query)
+        for upload in map(xml_fields, re.findall("<Upload>(.*?)</Upload>", reply.body.decode(), re.DOTALL)):
+            if upload["Key"] == url.key:
+                yield Request("AbortMultipartUpload", "DELETE", url, f"?uploadId={quote(upload['UploadId'], safe='')}")
+    except S3Error as error:
+        if error.status not in (403, 404):  # the right to write objects need not come with these
             raise
 
 
@@ -174,10 +174,9 @@ def get(url: S3Url, item: Object, file: str, count: Count, umask: int = 0o022) -
     headers = [("If-Match", f'"{item.etag}"')]
     with _partial(file) as draft:
         if item.size > SMALL:
-            reply = yield Request("GetObject", "GET", url, "", headers, b"", Parts(count, draft), _load(item.size))
+            parts = Parts(count, draft, checksum=((yield from head(url, _load(item.size))) or {}).get(CHECKSUM))
+            reply = yield Request("GetObject", "GET", url, "", headers, b"", parts, _load(item.size))
             posix = read_posix(reply.headers)
-            with open(draft, "rb") as written:
-                os.fsync(written.fileno())
         else:
             headers.append(("x-amz-checksum-mode", "ENABLED"))
             reply = yield Request("GetObject", "GET", url, "", headers, load=item.size / MEMORY)
@@ -195,8 +194,13 @@ def _write(draft: str, reply: Reply, symlink: bool) -> None:
     if (promised := reply.headers.get(CHECKSUM)) and promised != checksum([reply.body]):
         raise OSError("what arrived does not match the object's checksum")
     if not symlink:
-        with open(draft, "xb") as output:
-            output.write(reply.body)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)  # `open` makes three more system calls
+        try:
+            rest = memoryview(reply.body)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        finally:
+            os.close(descriptor)
     elif b"\0" in reply.body:
         raise OSError("it is marked as a symlink but holds no path")
     else:
@@ -205,7 +209,7 @@ def _write(draft: str, reply: Reply, symlink: bool) -> None:
 
 @contextmanager
 def _partial(file: str) -> Iterator[str]:
-    draft = os.path.join(os.path.dirname(file), f".hp-partial-{os.getpid()}-{os.urandom(8).hex()}")
+    draft = f"{file[: file.rfind('/') + 1]}.hp-partial-{os.getpid()}-{random.getrandbits(64):016x}"
     try:
         yield draft
         os.replace(draft, file)
