@@ -26,9 +26,14 @@ class Item:
     prepaid: bool = False
     usd_per_hour: float | None = None
 
+    def __str__(self) -> str:
+        return f"{self.name}, {self.detail}" if self.detail else self.name
+
 
 def dollars(amount: float | None) -> str:
-    return "unknown" if amount is None else f"${amount:,.3f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+    if amount is None:
+        return "unknown"
+    return f"${amount:.3f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 @dataclass(frozen=True)
@@ -181,21 +186,17 @@ def buys_more(planned: Iterable[Item], running: Iterable[Item]) -> bool:
 
 
 def check_limit(planned: Estimate, limit: float | None) -> Iterator[Finding]:
-    """Only for a change that buys something: nobody may be kept from making a cluster cheaper."""
     where = "limits.usd_per_hour"
     if limit is None:
         return
     if round(planned.at_least, 4) > limit:
+        total = ("at least " if planned.unknown else "") + dollars(planned.at_least)
         largest = max(planned.items, key=lambda item: item.usd_per_hour or 0)
-        message = (
-            f"the cluster would cost {'at least ' if planned.unknown else ''}{dollars(planned.at_least)} an hour, "
-            f"above its limit of {dollars(limit)}; {largest.name} ({largest.detail}) costs {dollars(largest.usd_per_hour)}"
-        )
-        yield Finding.error(message, f"ask for less, or raise {where}", where)
+        message = f"the cluster would cost {total} an hour, above its limit of {dollars(limit)}"
+        fix = f"ask for less ({largest} costs {dollars(largest.usd_per_hour)}), or raise the limit"
+        yield Finding.error(message, fix, where)
     elif planned.unknown:
-        names = ", ".join(f"{item.name} ({item.detail})" if item.detail else item.name for item in planned.unknown)
-        message = f"the limit of {dollars(limit)} an hour cannot be kept without a price for {names}"
+        cause = planned.problem or f"AWS lists no price for {', '.join(map(str, planned.unknown))}"
         fix = "allow pricing:GetProducts" if planned.problem else "check that AWS sells that in this region"
-        yield Finding.error(
-            f"{message}: {planned.problem}" if planned.problem else message, f"{fix}, or remove {where}", where
-        )
+        message = f"the limit of {dollars(limit)} an hour cannot be checked: {cause}"
+        yield Finding.error(message, f"{fix}, or remove the limit", where)

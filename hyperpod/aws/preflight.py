@@ -116,7 +116,7 @@ def check_cost(survey: Survey) -> Iterator[Finding]:
     if findings and running:
         found = take_inventory(survey.aws, cluster.name, kinds=BILLING_KINDS).resources
         paid_for = [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
-        if not buys_more(planned_items(cluster), paid_for):
+        if not buys_more(planned_items(cluster), paid_for):  # nobody may be kept from making a cluster cheaper
             findings = [finding._replace(level="warning") for finding in findings]
     yield from findings
 

@@ -10,7 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from hyperpod.aws.session import tag_values
-from hyperpod.sandbox.cloud.calls import AwsError, Call, denied
+from hyperpod.sandbox.cloud.calls import ACCOUNT, AwsError, Call, denied
 from hyperpod.sandbox.cloud.mock import backend
 from hyperpod.sandbox.cloud.policies import role_allows
 from hyperpod.sandbox.cloud.state import Cloud, NodeKey
@@ -34,6 +34,8 @@ _S3_ACTIONS = {
 
 
 def authorize(cloud: Cloud, call: Call) -> None:
+    if call.headers.get("x-amz-expected-bucket-owner", ACCOUNT) != ACCOUNT:
+        raise denied(call, call.caller, call.action)
     key = cloud.node_keys.get(call.caller)
     if key is None:
         return

@@ -8,30 +8,28 @@ from typing import Any
 
 from hyperpod.sandbox.cloud.calls import Call, Json
 
-# A point is an operation before it takes effect (`CreateCluster`), the same after it (`CreateCluster:reply`), or a
-# state: `cluster:` Creating, Updating, RollingBack or Deleting; `fsx:` or `link:` CREATING or DELETING.
-# Points and operations may hold `*`. docs/faults.md explains each switch.
+# What each switch takes: a type, a list of one, or a mapping to one. docs/faults.md says what they do.
 SWITCHES: dict[str, Any] = {
-    "hold": list,  # points that wait until they are taken off the list
-    "slow": dict,  # point: seconds
-    "throttle": dict,  # operation: how many of its next calls, or below 1, what share of them
-    "lose_reply": dict,  # operation: the same; the call takes effect and the connection drops
-    "fail": dict,  # operation: the error code that it returns
-    "deny": list,  # service:Operation
-    "fail_create": str,  # a key of FAILURES
+    "hold": [str],
+    "slow": {str: float | int},
+    "throttle": {str: float | int},
+    "lose_reply": {str: float | int},
+    "fail": {str: str},
+    "deny": [str],
+    "fail_create": str,
     "fail_update": str,
-    "fail_fsx": str,  # the message of a file system that ends FAILED
-    "misconfigure_links": str,  # the message of links that are MISCONFIGURED
-    "link_lag": int | float,  # seconds that each import, export and restore waits
-    "link_stuck": list,  # patterns of file names that never export or restore
+    "fail_fsx": str,
+    "misconfigure_links": str,
+    "link_lag": float | int,
+    "link_stuck": [str],
     "no_export_metric": bool,
-    "quotas": dict,  # an instance type or a quota's name: its value
-    "prices": dict,  # an instance type: dollars an hour, or null for none
-    "lingering_interfaces": int | float,  # seconds for which a deleted cluster's interfaces stay
-    "foreign_interface": bool,  # someone else's interface blocks the subnet and the security group
-    "zones_without_gpus": list,  # names; unless set, the region's last zone
-    "training_plans": dict,  # name: its type, count and zone, and optionally status and target
-    "boot_nodes": int,  # how many nodes of each group really boot
+    "quotas": {str: float | int | None},
+    "prices": {str: float | int | None},
+    "lingering_interfaces": float | int,
+    "foreign_interface": bool,
+    "zones_without_gpus": [str],
+    "training_plans": {str: dict},
+    "boot_nodes": int,
     "ssm_not_connected": bool,
 }
 
@@ -55,7 +53,9 @@ class Faults:
         self._owed: dict[tuple[str, str], float] = {}
         self.held: list[Json] = []
 
-    def set(self, switches: Json) -> None:
+    def set(self, switches: Any) -> None:
+        if not isinstance(switches, dict):
+            raise ValueError("switches come as a JSON object")
         scope, reset = switches.pop("scope", None) or "", switches.pop("reset", False)
         for name, value in switches.items():
             _check(name, value)
@@ -109,7 +109,15 @@ class Faults:
 def _check(name: str, value: Any) -> None:
     if name not in SWITCHES:
         raise ValueError(f"there is no switch {name!r}; there are: {', '.join(SWITCHES)}")
-    if value is not None and not isinstance(value, SWITCHES[name]):
-        raise ValueError(f"{name} cannot be {value!r}: it takes {getattr(SWITCHES[name], '__name__', 'a number')}")
+    if value is not None and not _fits(value, SWITCHES[name]):
+        raise ValueError(f"{name} cannot be {value!r}: docs/faults.md shows what it takes")
     if name in ("fail_create", "fail_update") and value not in (None, *FAILURES):
         raise ValueError(f"{name} is one of: {', '.join(FAILURES)}")
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    if isinstance(kind, list):
+        return isinstance(value, list) and all(isinstance(item, kind[0]) for item in value)
+    if isinstance(kind, dict):
+        return isinstance(value, dict) and all(isinstance(item, kind[str]) for item in value.values())
+    return isinstance(value, kind)

@@ -41,7 +41,7 @@ def forward(call: Call) -> Reply:
     environ = {
         "REQUEST_METHOD": call.method,
         "RAW_URI": call.uri,
-        "PATH_INFO": unquote(path, "latin-1"),
+        "PATH_INFO": unquote(path, "latin-1").replace("\n", " "),  # only for routing, which stops at a newline
         "QUERY_STRING": query,
         "CONTENT_TYPE": headers.pop("HTTP_CONTENT_TYPE", ""),
         "CONTENT_LENGTH": str(len(call.body)),

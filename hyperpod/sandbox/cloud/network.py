@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hyperpod.sandbox.cloud.calls import AwsError, Call, Json, Reply, page
+from hyperpod.sandbox.cloud.calls import AwsError, Call, Json, Reply, page, xml_reply
 from hyperpod.sandbox.cloud.mock import backend
 from hyperpod.sandbox.cloud.models import instance_types
 from hyperpod.sandbox.cloud.state import Cloud, Service
@@ -34,7 +34,7 @@ class Ec2(Service):
         token = f"<nextToken>{listed['NextToken']}</nextToken>" if "NextToken" in listed else ""
         body = f"<instanceTypeOfferingSet>{items}</instanceTypeOfferingSet>{token}"
         tag = "DescribeInstanceTypeOfferingsResponse"
-        return Reply(200, {"Content-Type": "text/xml"}, f"<{tag}>{body}</{tag}>".encode())
+        return xml_reply(f"<{tag}>{body}</{tag}>")
 
     def describe_network_interfaces(self, call: Call) -> None:
         self._follow_foreign_switch(call)

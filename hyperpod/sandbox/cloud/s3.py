@@ -37,6 +37,14 @@ class S3(Service):
         if found := re.search(f"<Key>{CLUSTER_TAG}</Key><Value>(.*?)<", call.body.decode()):
             self.cloud.owners[call.params["Bucket"]] = found[1]
 
+    def put_bucket_policy(self, call: Call) -> Reply:
+        """moto ignores conditions, so a policy that denies plain HTTP would deny everything. It is kept, not applied."""
+        from moto.iam.access_control import PermissionResult
+
+        if bucket := backend("s3").buckets.get(call.params["Bucket"]):
+            bucket.get_permission = lambda *_: PermissionResult.NEUTRAL
+        return forward(call)
+
     def put_bucket_notification_configuration(self, call: Call) -> Reply:
         reply = forward(call)
         watch_links(self.cloud)
