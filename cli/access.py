@@ -1,6 +1,5 @@
-"""Reaching nodes. Each command imports what it needs itself, so that `hp ssh` starts quickly."""
+"""Reaching nodes."""
 
-import os
 import sys
 from typing import Annotated, Any
 
@@ -8,11 +7,16 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from hyperpod.access.connection import DEFAULT_USER, connect
+from hyperpod.access import sshconfig
+from hyperpod.access.connection import DEFAULT_USER, connect, look_up_with_hostnames
 from hyperpod.access.directory import Node
+from hyperpod.access.fanout import failure_summary, run_on_nodes
+from hyperpod.access.forward import check_free, forward_command, parse_ports
+from hyperpod.access.transfer import download, upload
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
+from .login import become, log_in, remote_command
 from .options import DryRun, Json, targeted
 from .output import print_json, say
 
@@ -42,12 +46,6 @@ class WithCommand(TyperCommand):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-def remote_command(ctx: typer.Context) -> list[str]:
-    """A lone argument is a line for the shell, as with ssh. Several arrive exactly as they are."""
-    words: list[str] = ctx.meta["command"]
-    return ["eval", words[0]] if len(words) == 1 else words
-
-
 @app.command(cls=WithCommand)
 @targeted
 def ssh(
@@ -65,19 +63,7 @@ def ssh(
     hp ssh workers/2 -- nvidia-smi
     hp ssh -- 'squeue | wc -l'
     """
-    command = remote_command(ctx)
-    if tty is None:
-        # A terminal merges stderr into stdout and changes line ends, so a command whose output is kept gets none.
-        tty = all(map(os.isatty, (0, 1, 2) if command else (0,)))
-    argv = connect(target, node, user=user, identity=identity).ssh_command(command, tty=tty)
-    _become(argv)
-
-
-def _become(argv: list[str]) -> None:
-    import signal
-
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvp(argv[0], argv)
+    log_in(target, ctx.meta["command"], node, user, identity, tty)
 
 
 @app.command("ssh-config")
@@ -96,8 +82,6 @@ def ssh_config(
     ssh llama
     rsync -a src/ llama_workers_2:src/
     """
-    from hyperpod.access import sshconfig
-
     if remove:
         if not dry_run:
             sshconfig.remove_entry(target.name, target.region, target.aws.account)
@@ -135,10 +119,7 @@ def execute(
     hp exec --group workers -- nvidia-smi -L
     hp exec --all -- 'df -h / | tail -1'
     """
-    from hyperpod.access.connection import look_up_with_hostnames
-    from hyperpod.access.fanout import failure_summary, run_on_nodes
-
-    command = remote_command(ctx)
+    command = remote_command(ctx.meta["command"])
     if not command or (group and everywhere):
         raise UsageError("name a command, and at most one of --group and --all", "hp exec --all -- uptime")
     directory = look_up_with_hostnames(target, user, identity)
@@ -180,8 +161,6 @@ def cp(
     hp cp train.py configs :project/
     hp cp :/fsx/ubuntu/exp/last.ckpt .
     """
-    from hyperpod.access.transfer import download, upload
-
     *sources, destination = paths
     if not sources or any(source.startswith(":") == destination.startswith(":") for source in sources):
         raise UsageError("either the sources or the destination must be on the cluster", "hp cp FILE :FOLDER/")
@@ -208,10 +187,8 @@ def forward(
     hp forward 6006
     hp forward 9000:8888 --node workers/2
     """
-    from hyperpod.access.forward import check_free, forward_command, parse_ports
-
     forwards = [check_free(parse_ports(text)) for text in ports]
     connection = connect(target, node, user=user, identity=identity)
     argv = forward_command(connection, forwards)
     say(f"Forwarding to {connection.node.label} until Ctrl-C.")
-    _become(argv)
+    become(argv)

@@ -1,14 +1,12 @@
-"""The `hp` entry point. A command's module is imported only when that command runs."""
+"""The table of commands. A command's module is imported only when that command runs."""
 
 import importlib
-import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from hyperpod.aws.explain import explain
-from hyperpod.errors import FindingsError, HyperPodError
+from .failure import reported
 
 # section -> command -> (the module whose `app` holds it, its line in `hp --help`)
 SECTIONS = {
@@ -102,13 +100,5 @@ def hp(
 
 
 def main() -> None:
-    try:
+    with reported():
         app(prog_name="hp")
-    except Exception as error:
-        known = explain(error)
-        if known is None and isinstance(error, OSError):
-            known = HyperPodError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        if known is None:
-            raise
-        print(known if isinstance(known, FindingsError) else f"error: {known}", file=sys.stderr)
-        sys.exit(known.exit_status)

@@ -89,6 +89,7 @@ def start_master(settings: dict[str, str], host: str, host_keys: Path, plugin: l
     settings = settings | {
         "ProxyCommand": literal(shlex.join([sys.executable, "-IS", "-c", _DETACHED_PLUGIN])),
         "KnownHostsCommand": f"{check} {settings['KnownHostsCommand']}",
+        "KexAlgorithms": "-sntrup761*",  # it takes longer than the rest of a login; ML-KEM is still preferred
         "ControlMaster": "yes",
         "ControlPersist": str(IDLE_SECONDS),
         "ConnectTimeout": "90",

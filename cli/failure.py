@@ -1,0 +1,24 @@
+"""The one place where an error becomes a message and an exit status."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hyperpod.aws.explain import explain
+from hyperpod.errors import FindingsError, HyperPodError
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        known = explain(error)
+        if known is None and isinstance(error, OSError):
+            known = HyperPodError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        if known is None:
+            raise
+        print(known if isinstance(known, FindingsError) else f"error: {known}", file=sys.stderr)
+        sys.exit(known.exit_status)
