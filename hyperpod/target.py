@@ -41,6 +41,11 @@ class Target:
         return self._named[0]
 
     @property
+    def is_named(self) -> bool:
+        """False if no option names a cluster and there is no cluster file here."""
+        return self.file != DEFAULT_FILE or DEFAULT_FILE.exists()
+
+    @property
     def given_region(self) -> str | None:
         """None when it is left to the AWS profile. Unlike `region`, it never imports boto3."""
         return self._named[1]

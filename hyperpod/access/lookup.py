@@ -27,6 +27,10 @@ _CREDENTIAL_VARIABLES = (
 _CREDENTIAL_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 
 
+class NoSuchCluster(HyperPodError):
+    """The name is unknown in this account and region."""
+
+
 def look_up(target: Target) -> Directory:
     """The nodes as AWS has them now: one call per hundred."""
     description = find_cluster(target.aws, target.name)
@@ -96,14 +100,14 @@ def _credentials() -> str:
     return digest([os.environ.get(name) for name in _CREDENTIAL_VARIABLES], edits)
 
 
-def _not_found(target: Target) -> HyperPodError:
+def _not_found(target: Target) -> NoSuchCluster:
     account, region = target.aws.account, target.region
     message = f"there is no cluster {target.name!r} in account {account}, region {region}"
     for seen in sightings(target.name):
         if (seen.account, seen.region) != (account, region):
             fix = f"pass --region {seen.region}" if seen.account == account else "pass --profile for that account"
-            return HyperPodError(f"{message}; it was last seen in account {seen.account}, region {seen.region}", fix)
-    return HyperPodError(message, "look elsewhere with --region or --profile, or create it with `hp up`")
+            return NoSuchCluster(f"{message}; it was last seen in account {seen.account}, region {seen.region}", fix)
+    return NoSuchCluster(message, "look elsewhere with --region or --profile, or create it with `hp up`")
 
 
 def _node(summary: dict[str, Any], hostnames: dict[str, str]) -> Node:

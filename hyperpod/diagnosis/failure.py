@@ -62,7 +62,7 @@ CAUSES = (
     ),
 )
 _DENIED = re.compile("not authorized|AccessDenied|UnauthorizedOperation", re.IGNORECASE)
-_NO_LOGS = (
+NO_LOGS = (
     "There are no set-up logs: no node got as far as running the script, or none could send its log. Check that\n"
     "  - the subnet reaches S3 and CloudWatch, through a NAT gateway or endpoints;\n"
     "  - the execution role may read the scripts in S3 and write to /aws/sagemaker/Clusters/* in CloudWatch Logs;\n"
@@ -111,7 +111,7 @@ def read_verdicts(aws: Aws, description: Description, since: datetime | None) ->
 def describe_verdicts(verdicts: Sequence[tuple[Stream, Verdict]]) -> tuple[str, str]:
     """An account of the failures, with nodes that failed alike shown once, and the fix for the first."""
     if not verdicts:
-        return _NO_LOGS, "`hp validate` checks the zone and the quotas; logs can be a minute late, so try `hp logs`"
+        return NO_LOGS, "`hp validate` checks the zone and the quotas; logs can be a minute late, so try `hp logs`"
     # When one node fails, AWS stops the others where they are: theirs is not the fault.
     suspects = [item for item in verdicts if item[1].state == "failed"]
     suspects = suspects or [item for item in verdicts if item[1].state == "unfinished"]

@@ -1,0 +1,74 @@
+"""Finding out what is wrong."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hyperpod.diagnosis.check import Check
+from hyperpod.diagnosis.health import TEST_IMAGE, check_cluster
+from hyperpod.diagnosis.node_logs import NodeLogs
+from hyperpod.diagnosis.workstation import check_workstation
+from hyperpod.target import Target
+
+from .options import Json, targeted
+from .output import print_json
+
+app = typer.Typer()
+
+
+@app.command()
+@targeted
+def logs(
+    target: Target,
+    node: Annotated[str | None, Argument(metavar="NODE", help="A node, a group or a role; by default all.")] = None,
+    follow: Annotated[bool, Option("--follow", help="Keep printing new lines, until Ctrl-C.")] = False,
+) -> None:
+    """Read the nodes' set-up logs, the controller's first. It works after a failed create, and after teardown.
+
+    \b
+    hp logs
+    hp logs workers/2 --follow
+    """
+    found = NodeLogs(target, node)
+    for label, line in found.follow() if follow else found.read():
+        print(f"{label}: {line}" if label else line, flush=follow)
+
+
+@app.command()
+@targeted
+def doctor(
+    target: Target,
+    local: Annotated[bool, Option("--local", help="Check only this machine and its credentials.")] = False,
+    image: Annotated[str, Option(metavar="IMAGE", help="The test container: an image or a .sqsh file.")] = TEST_IMAGE,
+    as_json: Json = False,
+) -> None:
+    """Check this machine and the live cluster, with a small job on each partition. Exits 1 on any error.
+
+    \b
+    hp doctor
+    hp doctor --cluster theirs --region us-east-1
+    """
+    checks = []
+    for check in _checks(target, local, image):
+        checks.append(check)
+        if not as_json:
+            print(check, flush=True)
+    if as_json:
+        print_json([check._asdict() for check in checks])
+    if any(check.state == "error" for check in checks):
+        raise typer.Exit(1)
+
+
+def _checks(target: Target, local: bool, image: str) -> Iterator[Check]:
+    here = list(check_workstation(target))
+    yield from here
+    if local:
+        return
+    if not target.is_named:
+        yield Check("not run", "cluster", "there is no cluster.yaml here; name a cluster with -f or --cluster")
+    elif any(check.state == "error" and check.subject == "credentials" for check in here):
+        yield Check("not run", "cluster", "it takes credentials")
+    else:
+        yield from check_cluster(target, image)

@@ -1,0 +1,121 @@
+"""Listing nodes, and acting on them."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hyperpod.diagnosis import nodes as library
+from hyperpod.diagnosis.nodes import Restart, named, view_nodes
+from hyperpod.errors import UsageError
+from hyperpod.target import Target
+
+from .options import DryRun, Json, Yes, targeted
+from .output import confirm, print_json, print_table, say
+
+app = typer.Typer()
+verbs = typer.Typer(rich_markup_mode=None)
+app.add_typer(verbs, name="nodes")
+
+Nodes = Annotated[list[str], Argument(metavar="NODE...", help="GROUP/2, a Slurm name, an instance id or a group.")]
+Force = Annotated[bool, Option("--force", help="Even if jobs run there, or Slurm cannot say.")]
+
+
+@verbs.callback(invoke_without_command=True)
+@targeted
+def nodes(target: Target, ctx: typer.Context, as_json: Json = False) -> None:
+    """List the nodes as HyperPod and Slurm see them. A * marks one that does not answer Slurm.
+
+    \b
+    hp nodes
+    hp nodes drain workers/2 --reason "slow GPU"
+    """
+    if verb := ctx.invoked_subcommand:
+        if any(ctx.params.values()):  # they would be dropped, and the verb would act on another cluster
+            raise UsageError(f"options come after `{verb}`", f"hp nodes {verb} NODE --cluster NAME")
+        return
+    view = view_nodes(target)
+    if view.slurm_error:
+        say(f"warning: Slurm's view is missing: {view.slurm_error}")
+    if as_json:
+        print_json([row.as_json() for row in view.rows])
+        return
+    print_table(library.COLUMNS, (row.cells() for row in view.rows))
+    for reason, which in library.grouped((row.reason, row.label) for row in view.rows if row.reason).items():
+        say(f"{which}: {reason}")
+
+
+@verbs.command()
+@targeted
+def replace(target: Target, nodes: Nodes, force: Force = False, yes: Yes = False, dry_run: DryRun = False) -> None:
+    """Swap nodes for new machines. Their own disks are lost; /fsx is not. Example: hp nodes replace workers/2"""
+    _restart(target, nodes, "replace", force, yes, dry_run)
+
+
+@verbs.command()
+@targeted
+def reboot(target: Target, nodes: Nodes, force: Force = False, yes: Yes = False, dry_run: DryRun = False) -> None:
+    """Restart nodes. Example: hp nodes reboot ip-10-0-1-5"""
+    _restart(target, nodes, "reboot", force, yes, dry_run)
+
+
+def _restart(target: Target, selectors: list[str], action: Restart, force: bool, yes: bool, dry_run: bool) -> None:
+    view = view_nodes(target)
+    chosen = library.plan_restart(view, selectors, action, force)
+    which = named([f"{node.label} ({node.instance_id})" for node in chosen])
+    if dry_run:
+        print(f"Would {action} {which}")
+        return
+    loss = "All that is on their own disks" if action == "replace" else "What is on their NVMe disks"
+    confirm(f"{action.capitalize()} {which}? {loss} may be lost.", yes)
+    if not yes:  # a job may have started while the question stood
+        library.plan_restart(view_nodes(target), [node.instance_id for node in chosen], action, force)
+    library.restart(target, view.directory, chosen, action)
+    say(f"AWS will {action} {which}; `hp nodes` shows the progress.")
+
+
+@verbs.command()
+@targeted
+def drain(
+    target: Target,
+    nodes: Nodes,
+    reason: Annotated[str, Option(metavar="TEXT", help="Shown by `hp nodes` and sinfo.")] = "hp nodes drain",
+    dry_run: DryRun = False,
+) -> None:
+    """Start no more jobs on workers; those that run carry on. Example: hp nodes drain workers/2 --reason 'slow GPU'"""
+    if not (reason := " ".join(reason.split())):
+        raise UsageError("Slurm needs a reason to drain a node", "give --reason some text, or leave it out")
+    rows = library.plan_drain(view_nodes(target), nodes)
+    _set_state(target, rows, "drain", dry_run, f"Reason={reason}")
+
+
+@verbs.command()
+@targeted
+def resume(target: Target, nodes: Nodes, dry_run: DryRun = False) -> None:
+    """Give drained or down workers back to Slurm. Example: hp nodes resume workers"""
+    _set_state(target, library.plan_resume(view_nodes(target), nodes), "resume", dry_run)
+
+
+def _set_state(target: Target, rows: list[library.Row], state: str, dry_run: bool, *settings: str) -> None:
+    which = named([row.label for row in rows])
+    if not rows:
+        say(f"None of those nodes needs to {state}.")
+    elif dry_run:
+        print(f"Would {state} {which}")
+    else:
+        library.set_state(target, rows, f"State={state.upper()}", *settings)
+        say(f"Told Slurm to {state} {which}.")
+
+
+@verbs.command()
+@targeted
+def apply(target: Target, dry_run: DryRun = False) -> None:
+    """Bring running nodes up to the set-up that the last `hp up` uploaded. Jobs carry on. Example: hp nodes apply"""
+    from hyperpod.stack.node_setup import apply_setup, outdated_nodes
+
+    if dry_run:
+        behind = outdated_nodes(target)
+        print(f"Would update {named(behind)}" if behind else "Every node that answered is up to date.")
+        return
+    apply_setup(target, say)
+    say("Every node is up to date.")
