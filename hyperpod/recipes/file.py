@@ -49,12 +49,22 @@ def load_run(path: Path, flags: Mapping[str, Any] | None = None) -> RecipeRun:
     refuse_errors(in_file_order(check_document(document, schema)))
     keys = {"name": path.stem[:60], **document.data, **(flags or {})}
     keys["recipe"] = keys["recipe"].removesuffix(".yaml")
-    refuse_errors(map(document.locate, check_overrides(keys["recipe"], keys.get("overrides", {}))))
+    keys["overrides"] = dict(_flattened(keys.get("overrides", {})))
+    refuse_errors(map(document.locate, check_overrides(keys["recipe"], keys["overrides"])))
     for name in ("include_nodes", "exclude_nodes"):
         if isinstance(keys.get(name), str):
             keys[name] = [keys[name]]
     job = JobSpec(**{name: keys.pop(name) for name in _JOB_KEYS if name in keys})
     return RecipeRun(**keys, job=job)
+
+
+def _flattened(overrides: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Keys may be nested as in the recipe itself. The checks must see every one."""
+    for key, value in overrides.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def check_overrides(recipe: str, overrides: Mapping[str, Any]) -> Iterator[Finding]:

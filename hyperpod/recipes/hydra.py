@@ -15,7 +15,7 @@ def literal(text: str) -> str:
 def spell(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(spell, value))}]"
-    if isinstance(value, dict):
+    if isinstance(value, dict):  # inside a list
         return "{" + ",".join(f"{key}:{spell(inner)}" for key, inner in value.items()) + "}"
     if not isinstance(value, str):
         return json.dumps(value)

@@ -125,12 +125,12 @@ def plan_launch(client: Client, run: RecipeRun, dry_run: bool = False) -> Launch
     output = f"{survey.results}/{run.name}-{stamp}-output"
     launch = Launch(run, recipe, fit, survey, image, future_path(client, image), output)
     missing = installation.ask("look", paths=list(launch.paths))["missing"]
-    for warning in refuse_errors([*check_fit(run, recipe, fit), *_check_launch(launch, missing, dry_run)]):
+    for warning in refuse_errors([*check_fit(run, recipe, fit), *check_launch(launch, missing, dry_run)]):
         client.say(str(warning))
     return launch
 
 
-def _check_launch(launch: Launch, missing: list[str], dry_run: bool) -> Iterator[Finding]:
+def check_launch(launch: Launch, missing: list[str], dry_run: bool) -> Iterator[Finding]:
     absent = Finding.warning if dry_run else Finding.error
     for path in missing:
         fix = f"put it there with `hp data push SOURCE {shlex.quote(posixpath.dirname(path.rstrip('/')))}`"

@@ -34,6 +34,7 @@ _LINKS = {
     **{f"opt/slurm/sbin/{name}": f"/usr/sbin/{name}" for name in ("slurmctld", "slurmd", "slurmdbd")},
     **{f"usr/bin/{name}": f"/{_STAND_INS}/{name.replace('-', '_')}.py" for name in ("docker", "enroot", "nvidia-smi")},
     "usr/sbin/mount.lustre": f"/{_STAND_INS}/mount_lustre.py",
+    f"{_STAND_INS}/hyperpod/sandbox/nodes/stand_ins": f"/{_STAND_INS}",  # so that they import each other as here
     **{f"{_BOOT}/{name}.service": f"../{name}.service" for name in ("ami-boot", "ami-booted", "containerd", "docker")},
 }
 _HIDDEN = [

@@ -148,10 +148,13 @@ class Fleet:
 
     def _fetch_scripts(self, spec: ClusterSpec, new: list[Node]) -> dict[str, dict[str, bytes]]:
         """By group. The first group's are read at every change, since the layout may be among them."""
-        scripts = {}
-        for group, node in {node.group: node for node in (*spec.nodes[:1], *new)}.items():
-            if source := spec.group(group).get("LifeCycleConfig", {}).get("SourceS3Uri"):
-                scripts[group] = agent.fetch_scripts(source, node.credentials, spec.region, self._endpoint)
+        scripts, fetched = {}, {}
+        for node in (*spec.nodes[:1], *new):
+            group = spec.group(node.group)
+            if source := group.get("LifeCycleConfig", {}).get("SourceS3Uri"):
+                if (key := (source, group["ExecutionRole"])) not in fetched:
+                    fetched[key] = agent.fetch_scripts(source, node.credentials, spec.region, self._endpoint)
+                scripts[node.group] = fetched[key]
         return scripts
 
     def _retire(self, cluster: _Cluster, instance_ids: set[str]) -> None:

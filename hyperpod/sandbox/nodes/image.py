@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from hyperpod.errors import HyperPodError
 from hyperpod.sandbox.cache import cache
+from hyperpod.sandbox.tools import Toolset
 
 SUITE = "trixie"
 PACKAGES = """
@@ -64,16 +65,9 @@ def _install_debian(root: Path, log: Path) -> None:
 
 
 def _install_python(root: Path) -> None:
-    install_packages(PYTHON, root / PYTHON_PREFIX.lstrip("/"), final_prefix=PYTHON_PREFIX)
+    python = Toolset("node-python", PYTHON, ())
+    python.install(lambda _: None)
+    shutil.copytree(python.folder, root / PYTHON_PREFIX.lstrip("/"), symlinks=True)
     # Otherwise every node would compile the standard library for itself, during its set-up.
     compile_all = [f"{PYTHON_PREFIX}/bin/python3", "-m", "compileall", "-qq", "-j0", f"{PYTHON_PREFIX}/lib/python3.10"]
     subprocess.run(["chroot", root, *compile_all], stdin=subprocess.DEVNULL)
-
-
-def install_packages(packages: tuple[str, ...], folder: Path, final_prefix: str) -> None:
-    import asyncio
-
-    import rattler
-
-    records = asyncio.run(rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()))
-    asyncio.run(rattler.install(records, folder, alternative_target_prefix=final_prefix, show_progress=False))

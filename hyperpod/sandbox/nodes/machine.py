@@ -71,7 +71,9 @@ class Machine:
 
     @property
     def running(self) -> bool:
-        return self.rack.pid is not None and (self.home / "container").exists()
+        with contextlib.suppress(FileNotFoundError, HyperPodError):
+            return self.rack.path(f"{RUNC_STATE}/{(self.home / 'container').read_text()}").is_dir()
+        return False
 
     @property
     def network_namespace(self) -> Path:
@@ -133,7 +135,8 @@ class Machine:
 
     def power_on(self) -> None:
         container = self.rack.podman("run", *self._podman_options(), "--rootfs", self.root, "/sbin/init").strip()
-        (self.home / "container").write_text(container)
+        (self.home / "container.new").write_text(container)
+        (self.home / "container.new").replace(self.home / "container")
         deadline = time.monotonic() + _BOOT_SECONDS
         while not self.path("/var/lib/ami/booted").exists():
             if time.monotonic() > deadline or not self.running:
@@ -142,9 +145,7 @@ class Machine:
         self.path("/var/lib/ami/booted").unlink()
 
     def power_off(self, grace_seconds: int) -> None:
-        if self.running:
-            (self.home / "container").unlink()
-            self.rack.podman("rm", "--force", f"--time={grace_seconds}", self.instance_id)
+        self.rack.podman("rm", "--force", "--ignore", f"--time={grace_seconds}", self.instance_id)
 
     def kill(self) -> None:
         """Cut the power, as a hardware fault would."""

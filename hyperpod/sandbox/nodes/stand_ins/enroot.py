@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-import registry
+from hyperpod.sandbox.nodes.stand_ins import registry
 
 _DEFAULTS = {
     "ENROOT_CONFIG_PATH": "${XDG_CONFIG_HOME:-$HOME/.config}/enroot",

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import enroot
+from hyperpod.sandbox.nodes.stand_ins import enroot
 
 _NOT_THE_JOBS_TO_SET = [f"ENROOT_{kind}_PATH" for kind in ("RUNTIME", "CACHE", "DATA", "TEMP")]
 _LOCALE = ["LANG", "LANGUAGE", "LC_ALL"]
