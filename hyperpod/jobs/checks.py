@@ -14,6 +14,7 @@ LONGEST_COMMAND = 100_000  # the task reaches bash as one argument, and Linux al
 TOPIC = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", re.ASCII)
 WEBHOOK = re.compile(r"https?://[!-~]+")
 _VARIABLE = re.compile(r"[A-Za-z_]\w{0,199}", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _SOUNDS_SECRET = re.compile(r"(.*_)?(TOKEN|SECRET|PASSWORD|API_KEY|SECRET_ACCESS_KEY)")
 
 
@@ -29,8 +30,8 @@ def check_notify(notify: str | None) -> None:
 
 
 def _check_name(name: str | None, what: str) -> None:
-    if name is not None and (not name.strip() or not name.isprintable() or len(name) > 100 or name == NOTICE_JOB):
-        raise UsageError(f"{name[:110]!r} cannot be a {what}", "use up to 100 printable characters")
+    if name is not None and (not name.strip() or _CONTROL.search(name) or len(name) > 100 or name == NOTICE_JOB):
+        raise UsageError(f"{name[:110]!r} cannot be a {what}", "use up to 100 characters, on one line")
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:
@@ -45,6 +46,8 @@ def check_job(spec: JobSpec) -> None:
         isinstance(spec.command, str) or ".." in spec.script.name.split("/") or spec.script.name[:1] in "/"
     ):
         raise UsageError("a script has a relative name, and its arguments are a list")
+    if spec.script and not spec.script.text.strip():
+        raise UsageError(f"the script {spec.script.name} is empty", "check that it was saved")
     for field in ("include_nodes", "exclude_nodes", "sbatch", "secrets"):
         if isinstance(getattr(spec, field), str):
             raise UsageError(f"{field} takes a list, not one string")

@@ -78,6 +78,11 @@ def _stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+def _lasting_folder(name: str, survey: Survey) -> str:
+    """Two names never share one, even if they differ only in what a folder's name leaves out."""
+    return f"{survey.results}/{name if slug(name) == name else f'{slug(name)}-{_digest(name, 6)}'}"
+
+
 def plan_job(spec: JobSpec, occasion: Occasion) -> Plan:
     name = job_name(spec)
     folder = f"{occasion.survey.results}/{slug(name)}-{occasion.stamp}"
@@ -86,7 +91,7 @@ def plan_job(spec: JobSpec, occasion: Occasion) -> Plan:
 
 def plan_pipeline(pipeline: Pipeline, occasion: Occasion) -> Plan:
     name = full_name(pipeline.tag, pipeline.name)
-    root = f"{occasion.survey.results}/{slug(name)}"
+    root = _lasting_folder(name, occasion.survey)
     folder = f"{root}/run-{occasion.stamp}"
     runs: list[Run] = []
     for stage in pipeline.stages:
@@ -104,7 +109,7 @@ def plan_pipeline(pipeline: Pipeline, occasion: Occasion) -> Plan:
 
 
 def sweep_folder(sweep: Sweep, survey: Survey) -> str:
-    return f"{survey.results}/{slug(job_name(sweep.job))}"
+    return _lasting_folder(job_name(sweep.job), survey)
 
 
 def plan_sweep(sweep: Sweep, occasion: Occasion, keep_done: bool = False) -> Plan:

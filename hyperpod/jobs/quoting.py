@@ -1,6 +1,5 @@
 """Users' text as bash words and #SBATCH values. Whatever it holds, it stays text."""
 
-import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -14,7 +13,8 @@ _SHELL_PIECE = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.|(?<!\S)#[^\n]*|""" +
 def quote(text: str) -> str:
     if not _NEEDS_ESCAPES.search(text):
         return shlex.quote(text)
-    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in os.fsencode(text))
+    data = text.encode(errors="surrogateescape")
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}" for byte in data)
     return f"$'{''.join(escaped)}'"
 
 

@@ -51,6 +51,10 @@ def test_a_webhook_is_in_nothing_that_the_run_folder_holds(occasion):
     assert "s3cr3t" not in repr((plan_job(spec, occasion()), spec))
 
 
+def test_names_in_other_scripts_get_folders_of_their_own(occasion):
+    assert len({plan_pipeline(Pipeline(name, STAGES), occasion()).root for name in ("学习", "评估", "job")}) == 3
+
+
 def test_efa_is_asked_for_only_where_every_node_has_it(occasion):
     assert "FI_PROVIDER=efa" in plan_job(JobSpec("true", nodes=2, exclude_nodes=["c1"]), occasion()).scripts()
     assert "FI_PROVIDER" not in plan_job(JobSpec("true", nodes=2), occasion()).scripts()
@@ -83,6 +87,7 @@ def test_names_show_the_tag_first(spec, name):
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
+        (JobSpec(script=Script("s", "\n")), "is empty"),
         (JobSpec(), "nothing to run"),
         (JobSpec("true", resume=1), "this job has none"),
         (JobSpec("true", resume=1, time="1m", grace=60), "leaves nothing"),

@@ -39,6 +39,7 @@ def status(tasks):
     ("row", "exit_status", "words"),
     [
         ("7|u|FAILED|n1|0:03|768|NonZeroExitCode|x", 3, "failed with exit status 3"),
+        ("7|u|FAILED|n1|0:03|3:0|NonZeroExitCode|x", 3, "failed with exit status 3"),
         ("7|u|FAILED|n1|0:03|9|None|x", 137, "failed with exit status 137"),
         ("7|u|TIMEOUT|n1|1:03|0|TimeLimit|x", 124, "timed out"),
         ("7|u|CANCELLED||0:00|0|None|x", 143, "was cancelled"),

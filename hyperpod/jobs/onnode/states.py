@@ -48,7 +48,7 @@ class Task(NamedTuple):
 def parse_squeue(output: str) -> list[Task]:
     tasks = []
     for job, user, state, nodes, used, waited, reason, name in rows(output, 8):
-        status = _status(int(waited) >> 8 & 0xFF, int(waited) & 0x7F)  # squeue prints a raw wait status
+        status = _status(waited)
         why = "" if reason == "None" else reason
         tasks += [Task(one, name, user, state, nodes, parse_duration(used) or 0, status, why) for one in _each(job)]
     return tasks
@@ -57,13 +57,15 @@ def parse_squeue(output: str) -> list[Task]:
 def parse_sacct(output: str) -> list[Task]:
     tasks = []
     for job, user, state, nodes, used, code, name in rows(output, 7):
-        status, word = _status(*map(int, code.split(":"))), state.split()[0]  # "CANCELLED by 1000"
+        status, word = _status(code), state.split()[0]  # "CANCELLED by 1000"
         hosts = "" if nodes == "None assigned" else nodes
         tasks += [Task(one, name, user, word, hosts, parse_duration(used) or 0, status) for one in _each(job)]
     return tasks
 
 
-def _status(code: int, signal: int) -> int:
+def _status(text: str) -> int:
+    """sacct and newer squeues print CODE:SIGNAL; 22.05's squeue prints a raw wait status."""
+    code, signal = map(int, text.split(":")) if ":" in text else (int(text) >> 8 & 0xFF, int(text) & 0x7F)
     return code or (128 + signal if signal else 0)
 
 
