@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from hyperpod.access.lookup import look_up
+from hyperpod.access.directory import Directory
+from hyperpod.access.lookup import group_roles, look_up
 from hyperpod.aws.clusters import Description, describe_cluster, find_cluster
 from hyperpod.aws.cost import BILLING_KINDS, Estimate, Item, cluster_items, price, resource_items
 from hyperpod.aws.routes import routes_of
@@ -20,7 +21,7 @@ def estimate_live(target: Target) -> Estimate:
     with ThreadPoolExecutor(1) as pool:
         tagged = pool.submit(take_inventory, aws, target.name, kinds=BILLING_KINDS)
         description = find_cluster(aws, target.name)
-        items = list(cluster_items(description, _workers(target))) if description else []
+        items = list(cluster_items(description, _workers(target, description))) if description else []
     inventory = tagged.result()
     if inventory.resources:
         items += [item for resource in inventory.resources for item in resource_items(resource.kind, resource.item)]
@@ -41,8 +42,11 @@ def _hidden(kind: str) -> Item:
     return Item(kind, "not allowed to look", None)
 
 
-def _workers(target: Target) -> list[str]:
-    return [group for group, role in look_up(target).roles.items() if role == "worker"]
+def _workers(target: Target, description: Description) -> list[str]:
+    """Listing the nodes, to ask one of them, is the slow last resort."""
+    no_nodes = Directory(target.name, description["ClusterArn"], description["ClusterStatus"], {}, ())
+    roles = group_roles(target.aws, description, no_nodes) or look_up(target).roles
+    return [group for group, role in roles.items() if role == "worker"]
 
 
 def _mounted(target: Target, description: Description) -> Iterator[Item]:

@@ -146,3 +146,26 @@ def test_real_scripts_decide_the_result_and_act_with_the_roles_permissions(sandb
     events = sandbox.client("logs").filter_log_events(logGroupName=group)["events"]
     assert events[0]["logStreamName"].startswith("LifecycleConfig/head/i-")
     assert "not authorized to perform: s3:PutObject" in json.dumps(events)
+
+
+def test_an_api_driven_cluster_excludes_the_layout_file_and_keeps_names_on_replacement(sandbox, api, shop, settled):
+    request = shop.request()
+    head, workers = request["InstanceGroups"]
+    head["SlurmConfig"], workers["SlurmConfig"] = (
+        {"NodeType": "Controller"},
+        {"NodeType": "Compute", "PartitionNames": ["p"]},
+    )
+    api.create_cluster(**request)
+    assert "cannot include both" in settled()["FailureMessage"]
+    api.delete_cluster(ClusterName=shop.name)
+    sandbox.wait_for(lambda: not api.list_clusters(NameContains=shop.name)["ClusterSummaries"])
+
+    sandbox.client("s3").delete_object(Bucket=shop.bucket, Key="src/provisioning_parameters.json")
+    api.create_cluster(**request)
+    assert settled()["ClusterStatus"] == "InService"
+    old = nodes(api, shop.name)[1]
+    api.batch_replace_cluster_nodes(ClusterName=shop.name, NodeIds=[old["InstanceId"]])
+    sandbox.wait_for(lambda: nodes(api, shop.name)[1]["InstanceStatus"]["Status"] == "Running")
+    new = nodes(api, shop.name)[1]
+    assert new["InstanceId"] != old["InstanceId"]
+    assert new["PrivateDnsHostname"] == old["PrivateDnsHostname"]

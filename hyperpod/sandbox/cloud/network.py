@@ -1,11 +1,12 @@
 """EC2: what each zone offers, the interfaces that other services put in a subnet, and what those block."""
 
 import ipaddress
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hyperpod.sandbox.cloud.calls import AwsError, Call, Json, Reply, page, xml_reply
-from hyperpod.sandbox.cloud.mock import backend
+from hyperpod.sandbox.cloud.mock import backend, forward
 from hyperpod.sandbox.cloud.models import instance_types
 from hyperpod.sandbox.cloud.state import Cloud, Service
 
@@ -52,6 +53,32 @@ class Ec2(Service):
         eni = backend("ec2", call.region).enis.get(call.params.get("NetworkInterfaceId"))
         if eni and eni.status == "in-use":
             raise AwsError("InvalidNetworkInterface.InUse", f"Network interface '{eni.id}' is currently in use.")
+
+    def create_nat_gateway(self, call: Call) -> Reply:
+        """moto gives a gateway an ordinary interface, and leaves it behind."""
+        reply = forward(call)
+        for name in re.findall(r"<natGatewayId>(.*?)<", reply.body.decode()):
+            eni = backend("ec2", call.region).nat_gateways[name]._eni
+            eni.interface_type, eni.description = "nat_gateway", f"Interface for NAT Gateway {name}"
+            eni.status, eni.requester_managed, eni._group_set = "in-use", True, []
+        return reply
+
+    def delete_nat_gateway(self, call: Call) -> None:
+        ec2 = backend("ec2", call.region)
+        if gateway := ec2.nat_gateways.get(call.params.get("NatGatewayId")):
+            for address in [address for address in ec2.addresses if address.eni is gateway._eni]:
+                ec2.disassociate_address(association_id=address.association_id)
+            remove_interfaces(call.region, [gateway._eni.id])
+
+    def release_address(self, call: Call) -> None:
+        name = call.params.get("AllocationId")
+        if any(address.eni and address.allocation_id == name for address in backend("ec2", call.region).addresses):
+            raise AwsError("InvalidIPAddress.InUse", f"Address {name} is in use.")
+
+    def detach_internet_gateway(self, call: Call) -> None:
+        vpc = call.params.get("VpcId")
+        if any(address.eni and address.eni.subnet.vpc_id == vpc for address in backend("ec2", call.region).addresses):
+            raise AwsError("DependencyViolation", f"Network {vpc} has some mapped public address(es).")
 
     def _refuse_if(self, call: Call, blocks: Callable[[Any], bool], message: str) -> None:
         self._follow_foreign_switch(call)

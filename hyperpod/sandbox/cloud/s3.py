@@ -38,7 +38,7 @@ class S3(Service):
             self.cloud.owners[call.params["Bucket"]] = found[1]
 
     def put_bucket_policy(self, call: Call) -> Reply:
-        """moto ignores conditions, so a policy that denies plain HTTP would deny everything. It is kept, not applied."""
+        """moto ignores conditions, so a policy that denies plain HTTP would deny all. It is kept, not applied."""
         from moto.iam.access_control import PermissionResult
 
         if bucket := backend("s3").buckets.get(call.params["Bucket"]):

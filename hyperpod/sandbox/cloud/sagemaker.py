@@ -76,7 +76,7 @@ class SageMaker(Service):
         if instance is None:
             raise AwsError("ResourceNotFound", f"The node {wanted} was not found in the cluster {cluster.name}.")
         group = with_defaults(cluster.group(instance.node.group))
-        details = {key: group[key] for key in ("LifeCycleConfig", "ThreadsPerCore") if key in group}
+        details: Json = {key: group[key] for key in ("LifeCycleConfig", "ThreadsPerCore") if key in group}
         if config := cluster.network(group):
             subnet = network.find_subnet(cluster.region, config["Subnets"][0])
             zone = {"AvailabilityZone": subnet.availability_zone, "AvailabilityZoneId": subnet.availability_zone_id}
