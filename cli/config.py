@@ -104,7 +104,7 @@ def _write_new(file: Path, text: str, force: bool, dry_run: bool) -> None:
 
 @app.command("import")
 def import_files(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Recognised by their content.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="Recognised by their content.")],
     name: Name = None,
     region: Region = None,
 ) -> None:
@@ -124,7 +124,7 @@ def import_files(
 @app.command()
 def validate(
     files: Annotated[
-        list[Path] | None, Argument(metavar="[FILE]...", help="Hand-written JSON files to check against each other.")
+        list[Path] | None, Argument(metavar="FILE", help="Hand-written JSON files to check against each other.")
     ] = None,
     file: File = DEFAULT_FILE,
     offline: Offline = False,
@@ -176,7 +176,7 @@ def _check_cluster(path: Path, offline: bool, profile: str | None) -> list[Findi
 
 @app.command()
 def render(
-    what: Annotated[Rendered, Argument()],
+    what: Annotated[Rendered, Argument(metavar="WHAT")],
     file: File = DEFAULT_FILE,
     offline: Offline = False,
     profile: Profile = None,

@@ -6,7 +6,7 @@ Whatever cannot be read counts as busy.
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -130,10 +130,19 @@ def _undo_unfinished_pause(aws: Aws, arn: str, settings: Settings, names: list[s
     description = aws.call("sagemaker", "DescribeCluster", {"ClusterName": arn})
     if not any(n for name, n in target_counts(description).items() if settings.groups.get(name) == "worker"):
         return
-    tags = aws.call("sagemaker", "ListTags", {"ResourceArn": arn, "MaxResults": 100}).get("Tags", ())
-    if any(tag["Key"] == PAUSED_TAG and recorded_cause(tag["Value"]) == CAUSE for tag in tags):
+    if any(tag["Key"] == PAUSED_TAG and recorded_cause(tag["Value"]) == CAUSE for tag in _tags(aws, arn)):
         aws.call("sagemaker", "DeleteTags", {"ResourceArn": arn, "TagKeys": [PAUSED_TAG]})
     _update(drained, "State=RESUME")
+
+
+def _tags(aws: Aws, arn: str) -> Iterator[dict[str, str]]:
+    request = {"ResourceArn": arn}
+    while True:
+        page = aws.call("sagemaker", "ListTags", request)
+        yield from page.get("Tags", ())
+        if not page.get("NextToken"):
+            return
+        request["NextToken"] = page["NextToken"]
 
 
 def _take_watch() -> Watch | None:

@@ -32,7 +32,7 @@ class Live:
 
     @property
     def counts(self) -> dict[str, int]:
-        return target_counts(self.description)
+        return dict(target_counts(self.description))
 
     @property
     def workers(self) -> list[str]:

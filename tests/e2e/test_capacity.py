@@ -24,7 +24,8 @@ def state(cluster):
     """The workers' count in AWS, their count in the file, and the record of a pause."""
     sagemaker = cluster.sandbox.client("sagemaker")
     description = sagemaker.describe_cluster(ClusterName="elastic")
-    tags = {tag["Key"]: tag["Value"] for tag in sagemaker.list_tags(ResourceArn=description["ClusterArn"])["Tags"]}
+    pages = sagemaker.get_paginator("list_tags").paginate(ResourceArn=description["ClusterArn"])
+    tags = {tag["Key"]: tag["Value"] for page in pages for tag in page["Tags"]}
     (gpus,) = (group for group in description["InstanceGroups"] if group["InstanceGroupName"] == "gpus")
     (written,) = (
         count for count in range(4) if cluster.file.read_text() == FILE.replace("count: 3", f"count: {count}")

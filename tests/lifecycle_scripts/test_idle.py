@@ -38,6 +38,8 @@ class Controller:
             self.count = request["InstanceGroups"][0]["InstanceCount"]
         elif operation in ("AddTags", "DeleteTags"):
             self.tags = {tag["Key"]: tag["Value"] for tag in request.get("Tags", ())}
+        elif operation == "ListTags" and "NextToken" not in request:
+            return {"Tags": [], "NextToken": "more"}
         groups = [{"InstanceGroupName": "gpus", "TargetCount": self.count}]
         tags = [{"Key": key, "Value": value} for key, value in self.tags.items()]
         return {"ClusterArn": "arn", "ClusterStatus": self.status, "InstanceGroups": groups, "Tags": tags}
