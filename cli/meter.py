@@ -37,7 +37,8 @@ class Meter(Progress):
 def progress_line(progress: Progress, seconds: float) -> str:
     """Small files are bound by their number and large ones by their size, so each counts as 64 KiB more."""
     weight = 2**16
-    share = min((progress.size + progress.files * weight) / (progress.total_size + progress.total_files * weight), 1)
+    done, whole = progress.size + progress.files * weight, progress.total_size + progress.total_files * weight
+    share = done / max(whole, done, 1)
     words = [progress.stage, ("#" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-"), f"{share:4.0%}"]
     if progress.total_files:
         words.append(f"{progress.files:,}/{progress.total_files:,}")

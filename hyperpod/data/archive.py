@@ -8,6 +8,7 @@ import io
 import lzma
 import os
 import stat
+import struct
 import sys
 import tarfile
 import time
@@ -29,7 +30,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_BAD_NUMBER = (ValueError, OverflowError, struct.error)
+_DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, *_BAD_NUMBER)
 
 
 def _decompressed(file: io.BufferedReader) -> Any:
@@ -67,7 +69,7 @@ class Archive(Source):
         except _DAMAGE as error:
             self._file.close()
             raise HyperPodError(
-                f"{file} is not a whole tar archive: {str(error).splitlines()[0]}",
+                f"{file} is not a whole tar archive: {error}",
                 "fetch or make it again, or send it as it is with --no-unpack",
             ) from error
 

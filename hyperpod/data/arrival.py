@@ -1,7 +1,8 @@
 """The part of a push that involves the running cluster: what is there before, and that everything arrives."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
 
 from hyperpod.data.lustre import Expected, Lustre, batches
 from hyperpod.data.progress import Progress, count_text, some
@@ -9,35 +10,43 @@ from hyperpod.data.tree import Source
 from hyperpod.errors import HyperPodError
 
 
-def expected(source: Source, root: str, path: str, with_time: bool) -> Expected:
-    mode, size, mtime_ns, _, _ = source.entry(path)
-    if not source.knows_modes:
-        return Expected(root + path, None, size, None)
-    return Expected(root + path, mode, size, max(mtime_ns, 0) // 10**9 if with_time else None)
+class Arrival(NamedTuple):
+    lustre: Lustre
+    source: Source
+    root: str  # the destination as a node sees it, with a trailing slash
+    uid: int
 
+    def altered(self, paths: Iterable[str], export: bool) -> list[str]:
+        """Files that S3 has right but the cluster does not: their change or removal is not exported, or not yet.
 
-def altered_there(lustre: Lustre, source: Source, root: str, paths: Iterable[str], uid: int, export: bool) -> list[str]:
-    """Files that S3 has right but the cluster does not: their change or removal was not exported, or not yet.
+        Where removals are exported, a missing file is more likely still to be imported, which a new upload would delay.
+        """
+        files = (self._expected(path, just_sent=False) for path in paths)
+        return [path.removeprefix(self.root) for path in self.lustre.altered(files, self.uid, count_gone=not export)]
 
-    Where removals are exported, a missing file is likely still to be imported; sending it again would delay that.
-    """
-    files = (expected(source, root, path, with_time=False) for path in paths)
-    return [path.removeprefix(root) for path in lustre.altered(files, uid, count_gone=not export)]
+    def wait(
+        self, sent: Container[str], patience: float, stalled: Callable[[list[str]], None], progress: Progress
+    ) -> None:
+        """FSx imports a few hundred files a second, so give up only when none has appeared for `patience` seconds."""
+        progress.begin("Waiting for FSx", len(self.source.tree), 0)
+        for left in batches(self._expected(path, path in sent) for path in self.source.tree):
+            deadline = time.monotonic() + patience
+            while left:
+                before, left = len(left), self.lustre.differing(left, self.uid, min(patience, 2))
+                progress.files += before - len(left)
+                if len(left) < before:
+                    deadline = time.monotonic() + patience
+                elif time.monotonic() < deadline:
+                    stalled([file.path.removeprefix(self.root) for file in left])
+                else:
+                    raise HyperPodError(
+                        f"everything is uploaded, but after {patience:g} seconds the cluster still does not show "
+                        f"{count_text(len(left))} as sent:{some([file.path for file in left])}",
+                        "FSx may be behind: follow it with `hp data status`, or push again with a longer --wait",
+                    )
 
-
-def await_arrival(lustre: Lustre, files: Iterable[Expected], uid: int, patience: float, progress: Progress) -> None:
-    """FSx imports a few hundred files a second, so give up only when none has appeared for `patience` seconds."""
-    for batch in batches(files):
-        left: Sequence[Expected] = batch
-        deadline = time.monotonic() + patience
-        while left:
-            before, left = len(left), lustre.differing(left, uid, min(max(deadline - time.monotonic(), 0), 3))
-            progress.files += before - len(left)
-            if len(left) < before:
-                deadline = time.monotonic() + patience
-            elif time.monotonic() >= deadline:
-                raise HyperPodError(
-                    f"everything is uploaded, but after {patience:g} seconds the cluster still does not show "
-                    f"{count_text(len(left))} as sent:{some([file.path for file in left])}",
-                    "FSx may be behind: follow it with `hp data status`, or push again with a longer --wait",
-                )
+    def _expected(self, path: str, just_sent: bool) -> Expected:
+        mode, size, mtime_ns, _, _ = self.source.entry(path)
+        if not self.source.knows_modes:
+            return Expected(self.root + path, None, size, None)
+        return Expected(self.root + path, mode, size, max(mtime_ns, 0) // 10**9 if just_sent else None)

@@ -11,10 +11,10 @@ from hyperpod.data.transfer import (
     SMALL,
     Count,
     Stored,
-    checksum,
-    file_checksum,
+    local_checksum,
     put_bytes,
     put_parts,
+    special_body,
 )
 from hyperpod.data.tree import STATE, Content, Excluded, Source
 from hyperpod.data.url import S3Url
@@ -97,18 +97,14 @@ class Folder(Source):
 
     def describe(self, path: str) -> Steps[Content]:
         mode, _, mtime_ns, _, _ = self.entry(path)
-        found = file_checksum(self._file(path)) if stat.S_ISREG(mode) else checksum([self._body(path, mode)])
-        return Content(mode, mtime_ns, found)
+        return Content(mode, mtime_ns, local_checksum(self._file(path), mode))
         yield
-
-    def _body(self, path: str, mode: int) -> bytes:
-        return os.fsencode(os.readlink(self._file(path))) if stat.S_ISLNK(mode) else b""
 
     def send(self, s3: S3, path: str, url: S3Url, owner: Owner, count: Count) -> Steps[Stored]:
         mode, size, mtime_ns, _, _ = STATE.unpack(self.tree[path])
         headers = posix_headers(mode, owner, mtime_ns)
         if not stat.S_ISREG(mode):
-            return (yield from put_bytes(url, self._body(path, mode), headers, count))
+            return (yield from put_bytes(url, special_body(self._file(path), mode), headers, count))
         descriptor = os.open(self._file(path), os.O_RDONLY | os.O_NONBLOCK)
         try:
             if size > SMALL:

@@ -35,7 +35,12 @@ def own_bucket(target: Target) -> str:
 
 def find_storage(target: Target) -> Storage:
     cluster = find_cluster(target.aws, target.name)
-    running = cluster is not None and cluster["ClusterStatus"] in ("InService", "Updating")
+    running = cluster is not None and cluster["ClusterStatus"] in (
+        "InService",
+        "Updating",
+        "SystemUpdating",
+        "RollingBack",
+    )
     file_system, mount = _find_file_system(target, cluster)
     if file_system:
         gib = file_system.get("StorageCapacity")

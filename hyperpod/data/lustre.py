@@ -5,7 +5,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from hyperpod.access.connection import connect
 from hyperpod.data import on_node
 from hyperpod.data.posix import Owner
 from hyperpod.target import Target
@@ -48,6 +47,8 @@ class Expected(NamedTuple):
 
 class Lustre:
     def __init__(self, target: Target) -> None:
+        from hyperpod.access.connection import connect  # a push to an s3:// URL does without
+
         self._connection = connect(target)
 
     def _call(self, operation: str, timeout: float = 3600, **arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from hyperpod.data.places import Origin, aws_for, find_origin
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.progress import Progress, count_text, size_text, some
 from hyperpod.data.s3 import S3, Task
-from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, file_checksum, get, head, stored
+from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
 from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded, is_path, parents
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
@@ -36,6 +36,8 @@ class Pulled(NamedTuple):
 def pull(target: Target, source: str, destination: str | None, options: PullOptions, progress: Progress) -> Pulled:
     """Copy what is at `source` into the folder `destination`, by default one of the same name."""
     origin, s3, excluded = find_origin(target, source), S3(aws_for(target, source)), exclusion(options.exclude)
+    if origin.storage.running and origin.layers[0].folder:
+        progress.say(f"warning: only the links below {origin.path} are pulled; `hp cp` copies what lies outside them")
     behind = _await_exports(target, s3, origin, excluded, options, progress)
     try:
         found, single = browse_existing(s3, origin)
@@ -171,7 +173,7 @@ class _Pull:
             status = os.lstat(self._file(entry.path))
             if self.ledger.vouches_for(_state(status), entry.item):
                 return False
-            if stat.S_ISREG(status.st_mode) and status.st_size == entry.item.size:
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_size == entry.item.size:
                 return True
             self.replaced += status.st_size
         self.fetch.append(entry)
@@ -181,8 +183,9 @@ class _Pull:
         file = self._file(entry.path)
         headers = (yield from head(entry.folder.plus(entry.item.path))) or {}
         status, mode = os.lstat(file), read_posix(headers).mode
-        same_mode = not mode or usable_mode(mode) == status.st_mode
-        if same_mode and CHECKSUM in headers and headers[CHECKSUM] == file_checksum(file):
+        is_link = stat.S_ISLNK(status.st_mode)
+        same_mode = stat.S_ISLNK(mode or 0) if is_link else not mode or usable_mode(mode) == status.st_mode
+        if same_mode and CHECKSUM in headers and headers[CHECKSUM] == local_checksum(file, status.st_mode):
             self.ledger.record(entry.item.path, _state(status), *stored(headers))
         else:
             self.fetch.append(entry)

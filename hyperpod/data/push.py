@@ -6,24 +6,23 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from hyperpod.data.arrival import Arrival
 from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.folder import Folder
 from hyperpod.data.ledger import Ledger
+from hyperpod.data.lustre import Lustre, Space
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, Plan
 from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
 from hyperpod.data.progress import Progress, count_text, printable, size_text, some
 from hyperpod.data.s3 import S3, Task
-from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, put_bytes
+from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, head, put_bytes
 from hyperpod.data.tree import STATE, Excluded, Source, exclusion, name_problem, unimportable
 from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.target import Target
-
-if TYPE_CHECKING:
-    from hyperpod.data.lustre import Lustre, Space
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 
@@ -114,7 +113,7 @@ def _overflow(message: str, options: PushOptions) -> None:
         raise HyperPodError(f"nothing was sent: {message}, and reads fail once it is full", fix)
 
 
-def check_room(space: "Space", size: int, files: int, options: PushOptions) -> None:
+def check_room(space: Space, size: int, files: int, options: PushOptions) -> None:
     if size > space.free_bytes:
         _overflow(
             f"the data needs {size_text(size)} and the file system has {size_text(space.free_bytes)} free", options
@@ -153,26 +152,29 @@ class _Push:
         comparison = Comparison(self.s3, source, url, self.owner, self.ledger, self.failures, self.progress)
         plan = comparison.make_plan(self.place.top, excluded, options.delete)
         self._check_way(plan)
-        if lustre and space:
+        arrival = lustre and Arrival(lustre, source, self.place.on_cluster(url), self.owner.uid)
+        sent = {*plan.send, *plan.restamp}
+        if arrival and space and self.place.link:
             check_room(space, self._size(plan.send) - plan.replaced, len(plan.send), options)
-            plan.send += self._altered(lustre, plan)
-        size, sent = self._size(plan.send), [*plan.send, *plan.restamp]
+            plan.send += arrival.altered((path for path in source.tree if path not in sent), self.place.link.export)
+            sent.update(plan.send)
         if not options.dry_run:
-            self._carry_out(plan, size)
-            if lustre:
-                self._await(lustre, sent)
-        unchanged = sum(path[-1] != "/" for path in source.tree) - sum(path[-1] != "/" for path in sent)
-        deleted, visible = plan.in_the_way + plan.surplus, bool(lustre) and not options.dry_run
-        return Pushed(self.place.on_cluster(url) + (source.single or ""), sent, size, unchanged, deleted, visible)
+            self._carry_out(plan, self._size(plan.send))
+            if arrival:
+                arrival.wait(sent, options.wait, lambda paths: self._resend_vanished(paths, plan), self.progress)
+                sent.update(plan.send)
+        unchanged = sum(path[-1] != "/" and path not in sent for path in source.tree)
+        where, deleted = self.place.on_cluster(url) + (source.single or ""), plan.in_the_way + plan.surplus
+        return Pushed(
+            where, sorted(sent), self._size(plan.send), unchanged, deleted, bool(arrival) and not options.dry_run
+        )
 
     def _size(self, paths: Sequence[str]) -> int:
         return sum(STATE.unpack(self.source.tree[path])[1] for path in paths)
 
-    def _reach_cluster(self) -> "tuple[Lustre, Space, Owner | None] | tuple[None, None, None]":
+    def _reach_cluster(self) -> tuple[Lustre, Space, Owner | None] | tuple[None, None, None]:
         if not (self.place.link and self.place.storage.running and self.options.wait):
             return None, None, None
-        from hyperpod.data.lustre import Lustre
-
         lustre = Lustre(self.target)
         try:
             return lustre, *lustre.space(self.place.link.path, self.options.user)
@@ -191,21 +193,17 @@ class _Push:
                 "choose another destination, or pass --delete",
             )
 
-    def _altered(self, lustre: "Lustre", plan: Plan) -> list[str]:
-        from hyperpod.data.arrival import altered_there
+    def _resend_vanished(self, paths: list[str], plan: Plan) -> None:
+        """A removal on the cluster can be exported after the comparison found the object."""
 
-        planned, root = {*plan.send, *plan.restamp}, self.place.on_cluster(self.place.url)
-        others = (path for path in self.source.tree if path not in planned)
-        export = bool(self.place.link and self.place.link.export)
-        return altered_there(lustre, self.source, root, others, self.owner.uid, export)
+        def look_for(path: str) -> Task:
+            if not (yield from head(self.place.url.plus(path))):
+                vanished.append(path)
 
-    def _await(self, lustre: "Lustre", sent: list[str]) -> None:
-        from hyperpod.data.arrival import await_arrival, expected
-
-        fresh, root = set(sent), self.place.on_cluster(self.place.url)
-        self.progress.begin("Waiting for FSx", len(self.source.tree), 0)
-        files = (expected(self.source, root, path, with_time=path in fresh) for path in self.source.tree)
-        await_arrival(lustre, files, self.owner.uid, self.options.wait, self.progress)
+        vanished: list[str] = []
+        self.s3.run(map(look_for, paths[:1000]))
+        self.s3.run(self._send(path, Plan()) for path in self.source.in_order(vanished))
+        plan.send += vanished
 
     def _carry_out(self, plan: Plan, size: int) -> None:
         large = [path for path in plan.send if self.source.entry(path).size > PART_SIZE] + [*plan.restamp]

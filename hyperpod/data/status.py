@@ -63,8 +63,12 @@ def sizes_in_s3(s3: S3, root: str, layer: Layer) -> dict[str, int]:
 
 
 def unexported(objects: Mapping[str, int], files: Iterable[LustreFile]) -> list[LustreFile]:
-    """A renamed file keeps its `archived` flag, so only its absence from S3 gives it away."""
-    return [file for file in files if file.modified or file.path not in objects]
+    """A renamed file keeps its `archived` flag, so only S3's lack of it, or another size there, gives it away."""
+    return [
+        file
+        for file in files
+        if file.modified or file.path not in objects or (file.loaded and objects[file.path] != file.size)
+    ]
 
 
 def standing(objects: Mapping[str, int], files: Sequence[LustreFile] | None) -> Standing:

@@ -68,9 +68,16 @@ def checksum(chunks: Iterable[bytes]) -> str:
     return base64.b64encode(crc.to_bytes(8)).decode()
 
 
-def file_checksum(file: str) -> str:
+def local_checksum(file: str, mode: int) -> str:
+    """Of the body that a file's, symlink's or folder's object has."""
+    if not stat.S_ISREG(mode):
+        return checksum([special_body(file, mode)])
     with open(file, "rb", buffering=0) as content:
         return checksum(iter(lambda: content.read(2**20), b""))
+
+
+def special_body(file: str, mode: int) -> bytes:
+    return os.fsencode(os.readlink(file)) if stat.S_ISLNK(mode) else b""
 
 
 def head(url: S3Url, load: float = 0) -> Steps[dict[str, str] | None]:

@@ -9,6 +9,7 @@ from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
 from hyperpod.data.progress import Progress, count_text, size_text, some
 from hyperpod.data.s3 import S3
 from hyperpod.data.status import Tally, layer_root, sizes_in_s3, tally
+from hyperpod.data.tree import name_problem
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -29,7 +30,7 @@ def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Pro
     if not layers:
         raise outside_links(path, storage.links, "leave it: files outside the links are always loaded")
     lustre = Lustre(target)
-    files = [file for layer in layers for file in _visible(target, lustre, layer_root(path, layer), layer, deadline)]
+    files = [file for layer in layers for file in _visible(target, lustre, path, layer, deadline, progress)]
     if not files:
         raise HyperPodError(f"there are no files at {path}", "look with `hp data ls`")
     cold = [file for file in files if not file.loaded]
@@ -44,14 +45,19 @@ def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Pro
     return Warmed(tally(cold), tally([file for file in files if file.loaded]))
 
 
-def _visible(target: Target, lustre: Lustre, root: str, layer: Layer, deadline: float) -> list[LustreFile]:
+def _visible(
+    target: Target, lustre: Lustre, path: str, layer: Layer, deadline: float, progress: Progress
+) -> list[LustreFile]:
     """Wait for files that are uploaded but not yet listed, or they would be left cold."""
-    objects, start = sizes_in_s3(S3(target.aws), root, layer), time.monotonic()
+    root, start, told = layer_root(path, layer), time.monotonic(), False
     while True:
-        files = lustre.survey(root)
-        missing = sorted(objects.keys() - {file.path for file in files})
+        objects, files = sizes_in_s3(S3(target.aws), root, layer), lustre.survey(root)
+        missing = sorted(key for key in objects.keys() - {file.path for file in files} if not name_problem(key[1:]))
+        if missing and not told:
+            progress.say(f"Not on the cluster yet, or removed there: {count_text(len(missing))} of those in S3")
+            told = True
         if not missing or not (layer.link and layer.link.imports and layer.link.export):
-            return files  # where nothing is exported, a missing file may just have been removed
+            return files  # where removals are not exported, a missing file may never come
         if time.monotonic() >= deadline:
             message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{some(missing)}"
             raise HyperPodError(message, "follow the import with `hp data status`, and warm again")

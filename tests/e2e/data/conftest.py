@@ -37,7 +37,7 @@ class Store(Progress):
     def pull(self, target, below="", **options):
         return pull(Target(), self.url + below, str(target), PullOptions(**options), self)
 
-    def keys(self, prefix="data/"):
+    def paths(self, prefix="data/"):
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix)
         return sorted(filter(None, (item["Key"].removeprefix(prefix) for p in pages for item in p.get("Contents", ()))))
 
@@ -87,7 +87,7 @@ def tree(tmp_path):
 
 @pytest.fixture
 def relay(store, monkeypatch):
-    """Stands between `hp` and MinIO. `relay.interfere(method, path, headers)` may wait, or give (status, headers, body)."""
+    """Between `hp` and MinIO. `relay.interfere(method, path, headers)` may wait, or give (status, headers, body)."""
     upstream = urlsplit(os.environ["AWS_ENDPOINT_URL"]).netloc
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -131,12 +131,12 @@ def test_listing_in_ranges_finds_every_key_once(store, tree, monkeypatch):
 def test_only_delete_deletes_and_it_spares_what_is_excluded_or_beside(store, tree):
     store.push(tree({"keep": b"1", "old/f": b"2", "old/f.log": b"3", "gone/deep/f": b"4"}), "/x")
     store.put("x2/other", b"5")
-    before, smaller = store.keys(), tree({"keep": b"1", "new.log": b"6"}, "smaller")
+    before, smaller = store.paths(), tree({"keep": b"1", "new.log": b"6"}, "smaller")
     store.push(smaller, "/x", exclude=["*.log"])
     planned = store.push(smaller, "/x", exclude=["*.log"], delete=True, dry_run=True)
-    assert store.keys() == before
+    assert store.paths() == before
     assert store.push(smaller, "/x", exclude=["*.log"], delete=True).deleted == planned.deleted
-    assert store.keys() == ["x/", "x/keep", "x/old/", "x/old/f.log", "x2/other"]
+    assert store.paths() == ["x/", "x/keep", "x/old/", "x/old/f.log", "x2/other"]
     with pytest.raises(UsageError, match="is empty"):
         store.push(tree({}, "unmounted"), "/x", delete=True)
 
@@ -166,14 +166,14 @@ def test_a_file_and_a_folder_of_one_name_are_refused_unless_deleting(store, tree
     with pytest.raises(HyperPodError, match="data/a is a file"):
         store.push(swapped, "/a/deeper")
     store.push(swapped, delete=True)
-    assert store.keys() == ["a/", "a/c", "b"]
+    assert store.paths() == ["a/", "a/c", "b"]
 
 
 def test_names_that_fsx_cannot_import_stop_everything_and_can_be_excluded(store, tree):
     source = tree({"good": b"1", os.fsdecode(b"bad\xff"): b"2", "long/" + "/".join(["x" * 250] * 5): b"3"})
     with pytest.raises(HyperPodError, match=r"(?s)bad\\udcff: the name is not UTF-8.*longer than 1024"):
         store.push(source)
-    assert store.keys("") == []
+    assert store.paths("") == []
     assert store.push(source, exclude=["bad*", "long/"]).sent == ["good"]
 
 
@@ -185,7 +185,7 @@ def test_symlinks_that_would_dangle_are_named_or_followed_and_pipes_are_left_out
     assert "model points outside" in store.said[0]
     assert "pipe is left out" in store.said[0]
     store.push(source, follow_symlinks=True)
-    assert (store.keys(), store.get("model")["Body"]) == (["model"], b"weights")
+    assert (store.paths(), store.get("model")["Body"]) == (["model"], b"weights")
     (source / "loop").symlink_to(".")
     with pytest.raises(HyperPodError, match="leads back"):
         store.push(source, follow_symlinks=True)
@@ -197,7 +197,7 @@ def test_a_file_that_changes_meanwhile_is_reported_and_nothing_is_deleted(store,
     relay.interfere = lambda method, path, headers: (source / "growing").write_bytes(b"22") and None
     with pytest.raises(HyperPodError, match="growing: it changed while"):
         store.push(source, delete=True)
-    assert store.keys() == ["steady", "surplus"]
+    assert store.paths() == ["steady", "surplus"]
 
 
 def test_a_prefix_is_copied_inside_s3_with_ownership(store, relay):
@@ -205,7 +205,7 @@ def test_a_prefix_is_copied_inside_s3_with_ownership(store, relay):
     store.put("from/link", b"target", permissions="0120777")
     store.put("from/large", LARGE)
     store.push(f"{store.url}/from", "/to")
-    assert store.keys("data/to/") == ["a b+c/", "a b+c/f", "large", "link"]
+    assert store.paths("data/to/") == ["a b+c/", "a b+c/f", "large", "link"]
     assert store.get("to/large")["Body"] == LARGE
     assert store.get("to/a b+c/")["Metadata"]["file-owner"] == "1000"
     assert store.get("to/link")["Metadata"]["file-permissions"] == "0120777"
@@ -220,7 +220,7 @@ def test_no_file_is_lost_when_most_requests_are_refused(store, tree, relay):
     turns = itertools.cycle([SLOW_DOWN, None, (500, {}, b""), SLOW_DOWN, None])
     relay.interfere = lambda method, path, headers: next(turns) if method == "PUT" else None
     store.push(tree({f"{number:03}": b"x" for number in range(100)} | {"large": LARGE}))
-    assert len(store.keys()) == 101
+    assert len(store.paths()) == 101
 
 
 def test_an_outage_that_does_not_end_is_reported(store, tree, relay, monkeypatch):
@@ -238,7 +238,7 @@ def test_a_bucket_in_another_region_is_found(store, tree, relay):
 
     relay.interfere = redirect
     store.push(tree({"f": b"1"}))
-    assert store.keys() == ["f"]
+    assert store.paths() == ["f"]
 
 
 @pytest.mark.parametrize(
@@ -277,7 +277,7 @@ def test_an_interrupted_push_resumes_and_leaves_no_multipart_upload(store, tree,
     hp = os.path.join(os.path.dirname(sys.executable), "hp")
     with subprocess.Popen([hp, "data", "push", source, store.url], stderr=subprocess.PIPE, text=True) as process:
         assert under_way.wait(60)
-        while "a" not in store.keys():
+        while "a" not in store.paths():
             time.sleep(0.01)
         process.send_signal(how)
         assert "Traceback" not in process.communicate()[1]

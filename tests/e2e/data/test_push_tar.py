@@ -43,7 +43,7 @@ def test_a_tar_is_unpacked_on_the_way(store, tmp_path, compression):
         file.write_bytes(archive.zstd.compress(file.read_bytes()))
     store.push(file)
     long = "implied/deep/" + "日本語" * 20
-    assert store.keys() == ["empty/", "hard", "implied/", "implied/deep/", long, "implied/soft", "twice"]
+    assert store.paths() == ["empty/", "hard", "implied/", "implied/deep/", long, "implied/soft", "twice"]
     assert [store.get(path)["Body"] for path in ("twice", "hard", "implied/soft")] == [b"last", b"last", b"../twice"]
     metadata = store.get(long)["Metadata"]
     assert [metadata[f"file-{name}"] for name in ("permissions", "owner", "mtime")] == [
@@ -88,7 +88,7 @@ def test_a_rebuilt_tar_sends_only_the_member_that_differs_though_no_header_does(
 def test_a_member_that_climbs_out_or_cannot_be_imported_stops_everything(store, tmp_path, bad):
     with pytest.raises(HyperPodError, match="nothing was sent"):
         store.push(make_tar(tmp_path / "d.tar", member("good", b"1"), *bad))
-    assert store.keys("") == []
+    assert store.paths("") == []
 
 
 DAMAGE = {
@@ -111,7 +111,7 @@ def test_a_damaged_tar_is_refused_before_anything_is_sent(store, tmp_path, damag
     file.write_bytes(spoil(file.read_bytes()))
     with pytest.raises(HyperPodError, match="not a whole tar archive"):
         store.push(file)
-    assert store.keys("") == []
+    assert store.paths("") == []
 
 
 def test_a_tar_from_the_tar_program_equals_its_folder_or_goes_as_it_is(store, tree, tmp_path):

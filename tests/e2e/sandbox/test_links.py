@@ -37,7 +37,7 @@ class Linked:
         self.links.notify("bucket", f"p/{path}")
         self.links.step()
 
-    def keys(self):
+    def paths(self):
         self.links.step()
         return [item["Key"][2:] for item in self.s3.list_objects_v2(Bucket="bucket").get("Contents", ())]
 
@@ -62,7 +62,7 @@ def linked(tmp_path, s3):
     linked = Linked(tmp_path, s3)
     yield linked
     linked.links.remove("dra-1")
-    for key in linked.keys():
+    for key in linked.paths():
         s3.delete_object(Bucket="bucket", Key=f"p/{key}")
 
 
@@ -81,7 +81,7 @@ def test_an_object_arrives_with_its_metadata_or_else_belongs_to_root(linked):
     assert ownership(linked.root / "bare") == (0o100755, 0, 0)
     assert [(linked.root / name).stat().st_mtime_ns for name in ("a/owned", "bare")] == [5000000001, 5000000000]
     assert (linked.root / "link").read_bytes() == b"x"
-    assert linked.keys() == ["a/owned", "bare", "link"]
+    assert linked.paths() == ["a/owned", "bare", "link"]
 
 
 @pytest.mark.parametrize("asked", [True, False])
@@ -123,14 +123,14 @@ def test_a_file_is_exported_once_closed_and_again_after_chmod_but_not_after_touc
     linked.add()
     with (linked.root / "f").open("w") as file:
         file.write("result")
-        assert linked.keys() == []
+        assert linked.paths() == []
     first = linked.head("f")["Metadata"]
     os.utime(linked.root / "f", (1, 1))
     assert linked.head("f")["Metadata"] == first
     (linked.root / "f").chmod(0o600)
     assert linked.head("f")["Metadata"]["file-permissions"] == "0100600"
     (linked.root / "f").rename(linked.root / "g")
-    assert linked.keys() == ["g"]
+    assert linked.paths() == ["g"]
 
 
 def test_lag_holds_exports_and_removing_the_link_loses_them(linked):
@@ -139,13 +139,13 @@ def test_lag_holds_exports_and_removing_the_link_loses_them(linked):
     linked.links.lag = math.inf
     shutil.copy2(linked.root / "f", linked.root / "copy")
     (linked.root / "f").write_text("changed")
-    assert linked.keys() == ["f"]
+    assert linked.paths() == ["f"]
     assert linked.lfs("hsm_state", "f") == "(0x0000000b) exists dirty archived, archive_id:1"
     assert linked.lfs("hsm_state", "copy") == "(0x00000000)"
     assert linked.links.oldest_queued("fs-1") > 0
     linked.links.remove("dra-1")
     linked.links.lag = 0
-    assert linked.keys() == ["f"]
+    assert linked.paths() == ["f"]
 
 
 def test_a_link_that_only_imports_leaves_the_bucket_alone(linked):
@@ -153,7 +153,7 @@ def test_a_link_that_only_imports_leaves_the_bucket_alone(linked):
     linked.put("only copy", b"x")
     (linked.root / "only copy").unlink()
     (linked.root / "new").touch()
-    assert linked.keys() == ["only copy"]
+    assert linked.paths() == ["only copy"]
 
 
 def test_deleted_objects_disappear(linked):

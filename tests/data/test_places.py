@@ -1,0 +1,89 @@
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hyperpod.cli.meter import progress_line
+from hyperpod.data.links import LiveLink, read_association
+from hyperpod.data.lustre import LustreFile
+from hyperpod.data.places import cluster_path, layers_in
+from hyperpod.data.posix import Owner, posix_headers, read_posix
+from hyperpod.data.progress import Progress
+from hyperpod.data.status import standing
+from hyperpod.data.tree import exclusion, is_excluded, is_path
+from hyperpod.data.url import S3Url
+from hyperpod.errors import UsageError
+
+LINKS = [LiveLink("/fsx/data", "s3://one/", False), LiveLink("/fsx/team/out", "s3://two/p/", True)]
+
+
+@pytest.mark.parametrize(
+    ("path", "layers"),
+    [
+        ("/fsx/data/", [("s3://one/", "")]),
+        ("//fsx/x/../team/out/./a b", [("s3://two/p/a b", "")]),
+        ("/fsx", [("s3://one/", "data/"), ("s3://two/p/", "team/out/")]),
+        ("/fsx/dataset", []),
+        ("/fsx/data/..//ubuntu", []),
+    ],
+)
+def test_a_path_leads_to_the_links_that_hold_it(path, layers):
+    assert [(str(layer.url), layer.folder) for layer in layers_in(LINKS, cluster_path(path))] == layers
+
+
+@pytest.mark.parametrize("text", ["s3://", "s3:///key", "s3://a b/key", "s3://bucket\r\nHost: other/key"])
+def test_a_url_without_a_proper_bucket_is_refused(text):
+    with pytest.raises(UsageError):
+        S3Url.parse(text)
+
+
+@given(st.text("a./", max_size=8))
+def test_a_key_that_passes_for_a_path_stays_inside_its_folder(key):
+    assert not is_path(key) or os.path.normpath(f"/top/{key}") == f"/top/{key.removesuffix('/')}" != "/top/"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "excluded"),
+    [("*.tmp", "a/b.tmp", True), (".git", "a/.git/x", True), ("./a", "b/a", False), ("#x#", "#x#", True)],
+)
+def test_patterns_are_as_in_gitignore(pattern, path, excluded):
+    assert is_excluded(exclusion([pattern]), path) == excluded
+
+
+@given(st.integers(0, 0o177777), st.integers(0, 2**32), st.integers(0, 2**63 - 1))
+def test_metadata_reads_back(mode, uid, mtime):
+    assert read_posix(dict(posix_headers(mode, Owner(uid, 5), mtime))) == (mode, (uid, 5), mtime)
+
+
+def test_a_time_without_its_suffix_is_milliseconds_and_nonsense_is_ignored():
+    assert read_posix({"x-amz-meta-file-mtime": "5", "x-amz-meta-file-permissions": "rwx"}) == (None, None, 5 * 10**6)
+
+
+def test_a_misconfigured_link_counts_as_carrying_nothing_and_says_why():
+    events = {"Events": ["NEW", "CHANGED", "DELETED"]}
+    association = {
+        "FileSystemPath": "/data/",
+        "DataRepositoryPath": "s3://b/p",
+        "S3": {"AutoImportPolicy": events, "AutoExportPolicy": events},
+        "Lifecycle": "AVAILABLE",
+    }
+    assert read_association(association) == ("/fsx/data", "s3://b/p/", True, True, "")
+    broken = association | {"Lifecycle": "MISCONFIGURED", "FailureDetails": {"Message": "no notification"}}
+    assert read_association(broken)[2:] == (False, False, "MISCONFIGURED: no notification")
+
+
+def test_each_file_is_counted_by_its_state():
+    objects = {"not imported": 1, "cold": 2, "warm": 4, "dirty": 8, "outdated": 100}
+    flags = {"cold": (2, 0xD), "warm": (4, 0x9), "dirty": (8, 0xB), "new": (16, 0), "renamed": (32, 0x9)}
+    files = [LustreFile(path, *rest) for path, rest in flags.items()] + [LustreFile("outdated", 64, 0xD)]
+    assert standing(objects, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
+
+
+def test_the_bar_shows_rate_and_time_left_in_80_columns():
+    progress = Progress()
+    progress.begin("Sending", 1_000_000, 2**40)
+    progress.files, progress.size = 250_000, 2**38
+    line = progress_line(progress, 2048)
+    assert line.endswith("25%  250,000/1,000,000  128.0 MiB/s  1:42:24 left")
+    assert len(line) < 80
