@@ -145,7 +145,7 @@ class Connection:
         }
 
     def _log_in(self) -> None:
-        del self._place  # another process may have found a replacement meanwhile
+        vars(self).pop("_place", None)  # another process may have found a replacement meanwhile
         for _ in range(2):
             if openssh.is_listening(self._master):
                 return

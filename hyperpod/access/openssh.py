@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hyperpod.access.files import socket_folder
+from hyperpod.access.files import folder, socket_folder
 from hyperpod.errors import HyperPodError
 from hyperpod.home import home
 from hyperpod.target import Target
@@ -79,6 +79,8 @@ def close_masters(cluster_id: str) -> None:
     for master in socket_folder().glob(f"{cluster_id}-*"):
         control(master, "exit")
         master.unlink(missing_ok=True)
+    for lock in folder("locks").glob(f"login-{cluster_id}-*"):
+        lock.unlink(missing_ok=True)
 
 
 def start_master(settings: dict[str, str], host: str, host_keys: Path, plugin: list[str], env: dict[str, str]) -> str:

@@ -26,6 +26,14 @@ class Unreachable(HyperPodError):
     """The connection to a node was refused or lost."""
 
 
+class Offline(Unreachable):
+    """It is AWS that cannot be reached, so there is no asking it about the node."""
+
+
+class Denied(HyperPodError):
+    """IAM refused the session. Unlike a lost connection, that is not worth another try."""
+
+
 class Session(NamedTuple):
     """The plugin's command for a session that AWS has granted."""
 
@@ -43,7 +51,7 @@ def start_ssh(aws: Aws, directory: Directory, node: Node) -> Session:
     return _start(aws, directory, node, "AWS-StartSSHSession", {"portNumber": ["22"]})
 
 
-def run_script(aws: Aws, directory: Directory, node: Node, script: str, *arguments: str) -> str:
+def run_script(aws: Aws, directory: Directory, node: Node, script: str, *arguments: str, fix: str = "") -> str:
     """Run one line of shell that is safe to repeat, and return what it printed.
 
     This channel has no shell and no exit status, adds banners and may lose output, so the script frames its own.
@@ -55,7 +63,7 @@ def run_script(aws: Aws, directory: Directory, node: Node, script: str, *argumen
         output = _converse(session)
         if match := _FRAMED.search(output):
             if match[2] != "0":
-                raise HyperPodError(f"{node.label}: {match[1].strip() or f'a command exited with {match[2]}'}")
+                raise HyperPodError(f"on {node.label}, {match[1].strip() or f'a command exited with {match[2]}'}", fix)
             return match[1]
     last = output.strip().rpartition("\n")[2] or "no output"
     raise Unreachable(f"{node.label} gave no complete answer over SSM, so the result is unknown ({last})", "try again")
@@ -109,14 +117,20 @@ def _reads_environment(plugin: str) -> bool:
     return tuple(map(int, re.findall(r"\d+", version))) >= _READS_ENVIRONMENT_FROM
 
 
-def _refusal(error: Exception, node: Node, document: str) -> Unreachable | None:
+def _refusal(error: Exception, node: Node, document: str) -> HyperPodError | None:
+    from botocore import exceptions as boto
+
+    if isinstance(error, boto.ConnectionError | boto.HTTPClientError):
+        return Offline(f"cannot reach AWS to connect to {node.label}: {error}", "check your network")
     if is_denied(error):
-        return Unreachable(
+        return Denied(
             f"AWS denied you ssm:StartSession on {node.label} with the document {document}",
             "ask for that permission; docs/permissions.md has the policy",
         )
-    if error_code(error) in ("TargetNotConnected", "InvalidTarget", "ValidationException"):
+    if error_code(error) == "TargetNotConnected":
         return not_connected(node)
+    if error_code(error) in ("InvalidTarget", "ValidationException", "ResourceNotFoundException"):
+        return Unreachable(f"SSM refused a session on {node.label}: {error}", "check the node with `hp nodes`")
     return None
 
 

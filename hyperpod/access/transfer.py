@@ -19,7 +19,6 @@ from hyperpod.errors import HyperPodError
 from hyperpod.names import TRANSFER_PREFIX, data_bucket
 
 INLINE_LIMIT = 512 * 1024  # SSM carries this much in the time that it takes to set up the way through S3
-_SSM_BYTES_A_SECOND = 0.6 * 2**20
 _URL_SECONDS = 6 * 3600
 
 Say = Callable[[str], None]
@@ -125,7 +124,7 @@ class _Depot:
             if not is_denied(error) and error_code(error) not in ("404", "NoSuchBucket"):
                 raise
             why = f"You may not use s3://{bucket}" if is_denied(error) else "This cluster has no data bucket"
-            say(f"{why}, so the copy goes by scp: about {size / _SSM_BYTES_A_SECOND:,.0f} seconds.")
+            say(f"{why}, so {size / 2**20:,.1f} MiB go by scp, at SSM's 0.6 MiB/s.")
             return None
         return cls(connection, bucket, size, say)
 

@@ -65,7 +65,9 @@ def open_tunnel(target: Target, selector: str | None, login: Login) -> tuple[Log
     """If the node is gone, replaced or in a cluster made anew, turn to whichever now has its name."""
     try:
         return login, _open(target, login)
-    except ssm.Unreachable as error:
+    except ssm.Offline:
+        raise
+    except (ssm.Unreachable, ssm.Denied) as error:  # a policy may name the new cluster alone
         directory = look_up(target)
         node = directory.one(selector)
         if node.instance_id == login.node.instance_id:
@@ -86,7 +88,11 @@ def _open(target: Target, login: Login) -> ssm.Session:
 
 def enrol(target: Target, login: Login) -> None:
     """Install the user's public key unless it is there, and learn the node's host keys: one session."""
-    output = ssm.run_script(target.aws, login.directory, login.node, _ENROL, login.user, login.key.public, _AUTHORIZE)
+    fix = "choose another account with --user, or add it under `users` in the cluster file and run `hp up`"
+    if not login.node.running:
+        fix = "try again once the node has finished booting"
+    arguments = login.user, login.key.public, _AUTHORIZE
+    output = ssm.run_script(target.aws, login.directory, login.node, _ENROL, *arguments, fix=fix)
     keys = public_keys(output)
     if not keys:
         raise HyperPodError(f"{login.node.label} has no SSH host key", "try again once the node has finished booting")

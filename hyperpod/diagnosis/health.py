@@ -101,14 +101,17 @@ def judge_reports(reports: Mapping[Node, Report], has_fsx: bool) -> Iterator[Che
 
     if has_fsx:
         fix = "`hp ssh NODE -- sudo mount /fsx`; the security group must allow TCP 988 and 1018-1023"
-        yield from judge("mount", lambda _, report: filter(None, [report["mount"]]), fix, "FSx works on each")
+        yield from judge("mount", lambda _, report: filter(None, [report["mount"]]), fix, "FSx works on each node")
     else:
         yield Check("not run", "mount", "the cluster names no FSx file system")
     fix = "`hp ssh NODE -- sudo journalctl -n 30 -u DAEMON` says why; `systemctl restart` starts it"
     yield from judge("daemons", _stopped_daemons, fix, "munge and Slurm's daemons run")
     gpus = sum(report["gpus"] for report in reports.values())
-    yield from judge("gpus", _missing_gpus, "`hp nodes reboot NODE`; if that fails, `hp nodes replace NODE`", f"{gpus}")
-    yield from judge("disks", _full_disk, "`hp ssh NODE -- sudo du -xhd2 /` shows what fills it", "each has room")
+    fix = "`hp nodes reboot NODE`; if that fails, `hp nodes replace NODE`"
+    yield from judge("gpus", _missing_gpus, fix, f"all {gpus} answer" if gpus else "there are none")
+    yield from judge(
+        "disks", _full_disk, "`hp ssh NODE -- sudo du -xhd2 /` shows what fills it", "each root disk has room"
+    )
     if any(report["setup"] for report in reports.values()):
         yield from judge("set-up", _setup_notes, "see `hp logs NODE`", "no step failed or warned", "warning")
 
