@@ -9,6 +9,7 @@ import asyncio
 import base64
 import bisect
 import functools
+import hashlib
 import itertools
 import json
 import re
@@ -85,7 +86,7 @@ class Store:
         md5 = headers.get("content-md5")  # rclone compares the ETag with what it sent
         etag = base64.b64decode(md5).hex() if md5 else f"{next(self.numbers):032x}-1"
         if "uploadId" in query:
-            self.uploads[query["uploadId"]][1][query["partNumber"]] = size
+            self.uploads[query["uploadId"]][1][int(query["partNumber"])] = size, etag
         else:
             self.keep(key, size, etag, head)
         return 200, f'ETag: "{etag}"\r\n'.encode(), b""
@@ -100,7 +101,9 @@ class Store:
             self.uploads[number := str(next(self.numbers))] = [head, {}]
             return f"<InitiateMultipartUploadResult><UploadId>{number}</UploadId></InitiateMultipartUploadResult>"
         first, parts = self.uploads.pop(query["uploadId"])
-        self.keep(key, sum(parts.values()), etag := f"{next(self.numbers):032x}-{len(parts)}", first)
+        digests = b"".join(bytes.fromhex(parts[number][1][:32]) for number in sorted(parts))
+        etag = f"{hashlib.md5(digests).hexdigest()}-{len(parts)}"
+        self.keep(key, sum(size for size, _ in parts.values()), etag, first)
         return f'<CompleteMultipartUploadResult><ETag>"{etag}"</ETag></CompleteMultipartUploadResult>'
 
     def get(self, method: str, key: str, headers: dict[str, str]) -> tuple:

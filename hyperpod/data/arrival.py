@@ -29,7 +29,8 @@ class Arrival(NamedTuple):
     ) -> None:
         """FSx imports a few hundred files a second, so give up only when none has appeared for `patience` seconds."""
         progress.begin("Waiting for FSx", len(self.source.tree), 0)
-        for left in batches(self._expected(path, path in sent) for path in self.source.tree):
+        as_sent = self.source.in_order(list(self.source.tree))  # which is about the order of import
+        for left in batches(self._expected(path, path in sent) for path in as_sent):
             deadline = time.monotonic() + patience
             while left:
                 before, left = len(left), self.lustre.differing(left, self.uid, min(patience, 2))

@@ -21,7 +21,7 @@ from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.listing import Object, find_object
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.progress import count_text, some
-from hyperpod.data.s3 import S3, Parts, Reply, Request, S3Error, Steps, Task, xml_fields
+from hyperpod.data.s3 import S3, Parts, Request, S3Error, Steps, Task, xml_fields
 from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
 
@@ -187,8 +187,10 @@ def get(url: S3Url, item: Object, file: str, count: Count, umask: int = 0o022) -
         else:
             headers.append(("x-amz-checksum-mode", "ENABLED"))
             reply = yield Request("GetObject", "GET", url, "", headers, load=item.size / MEMORY)
+            if (promised := reply.headers.get(CHECKSUM)) and promised != checksum([reply.body]):
+                raise OSError("what arrived does not match the object's checksum")
             posix = read_posix(reply.headers)
-            _write(draft, reply, stat.S_ISLNK(posix.mode or 0))
+            _write(draft, reply.body, stat.S_ISLNK(posix.mode or 0))
             count(item.size)
         if not stat.S_ISLNK(posix.mode or 0):
             os.chmod(draft, stat.S_IMODE(usable_mode(posix.mode)) if posix.mode else 0o666 & ~umask)
@@ -197,21 +199,19 @@ def get(url: S3Url, item: Object, file: str, count: Count, umask: int = 0o022) -
     return stored(reply.headers)
 
 
-def _write(draft: str, reply: Reply, symlink: bool) -> None:
-    if (promised := reply.headers.get(CHECKSUM)) and promised != checksum([reply.body]):
-        raise OSError("what arrived does not match the object's checksum")
+def _write(draft: str, body: bytes, symlink: bool) -> None:
     if not symlink:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)  # `open` makes three more system calls
         try:
-            rest = memoryview(reply.body)
+            rest = memoryview(body)
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
         finally:
             os.close(descriptor)
-    elif b"\0" in reply.body:
+    elif b"\0" in body:
         raise OSError("it is marked as a symlink but holds no path")
     else:
-        os.symlink(reply.body, draft)
+        os.symlink(body, draft)
 
 
 @contextmanager

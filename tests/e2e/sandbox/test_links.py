@@ -165,3 +165,19 @@ def test_deleted_objects_disappear(linked):
     linked.links.step()
     linked.links.step()
     assert os.listdir(linked.root) == []
+
+
+def test_a_file_deleted_during_its_export_does_not_come_back(linked, monkeypatch):
+    put_object = linked.s3.put_object
+
+    def put_and_lose(**request):
+        reply = put_object(**request)
+        (linked.root / "f").unlink()
+        linked.links.notify("bucket", request["Key"])
+        return reply
+
+    monkeypatch.setattr(linked.s3, "put_object", put_and_lose)
+    linked.add()
+    (linked.root / "f").touch()
+    linked.links.step()
+    assert linked.paths() == os.listdir(linked.root) == []
