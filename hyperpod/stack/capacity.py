@@ -46,7 +46,7 @@ def wait_until_settled(aws: Aws, arn: str, counts: Mapping[str, int], say: Say |
         filling = accepted and (not short or description.get("NodeProvisioningMode") == "Continuous")
         if status not in _UNDER_WAY and (status != "InService" or (not filling and (moved or waited > _LAG_SECONDS))):
             break
-        progress = ", ".join(f"{name} has {current.get(name, 0)} of {count}" for name, count in counts.items())
+        progress = ", ".join(f"{name} has {current.get(name, 0)} (target {count})" for name, count in counts.items())
         if say and (line := f"The cluster is {status}{': ' if progress else ''}{progress}") != announced:
             say(announced := line)
     from hyperpod.diagnosis.failure import explain_failure

@@ -3,12 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from hyperpod.access.directory import Node
+from hyperpod.access.directory import Directory, Node
 from hyperpod.diagnosis import failure
 from hyperpod.errors import HyperPodError
+from hyperpod.jobs.hostlist import expand
 from hyperpod.jobs.slurm import QueuedJob, SlurmNode
 from hyperpod.names import READINESS_JOB
 from hyperpod.stack import capacity
+from hyperpod.stack import occupancy as slurm_side
 from hyperpod.stack.occupancy import Occupancy, busy_nodes, choose_nodes
 
 
@@ -77,3 +79,85 @@ def test_in_service_alone_is_not_success(monkeypatch, history, mode, succeeds):
         with pytest.raises(HyperPodError, match="explained"):
             capacity.wait_until_settled(aws, "arn", {"gpus": 2})
     assert not replies
+
+
+class Shrinking:
+    """Three idle workers, as Slurm and HyperPod show them. Asked to keep two, it would lose the third."""
+
+    def __init__(self):
+        self.nodes, self.jobs, self.drained, self.protected = nodes(3), [], set(), set()
+        self.on_drain = lambda: None
+        self.aws, self.name = self, "c"
+
+    def client(self, service):
+        return self
+
+    def items(self, *listing, **request):
+        return [{"InstanceId": node.instance_id} for node in self.nodes]
+
+    def describe_cluster(self, **request):
+        group = {"InstanceGroupName": "gpus", "CurrentCount": len(self.nodes), "TargetCount": len(self.nodes)}
+        return {"ClusterArn": "arn", "ClusterStatus": "InService", "InstanceGroups": [group]}
+
+    def batch_delete_cluster_nodes(self, **request):
+        going = [node for node in self.nodes if node.instance_id in set(request["NodeIds"]) - self.protected]
+        assert {node.hostname for node in going} <= self.drained
+        self.nodes = [node for node in self.nodes if node not in going]
+        refused = self.protected.intersection(request["NodeIds"])
+        return {"Failed": [{"NodeId": node, "Code": "InvalidNodeStatus", "Message": "not now"} for node in refused]}
+
+    def run(self, argv):
+        names = expand(next(word for word in argv if word.startswith("NodeName=")).partition("=")[2])
+        if "State=DRAIN" in argv:
+            self.drained.update(names)
+            self.on_drain()
+        else:
+            self.drained.difference_update(names)
+
+    def slurm_nodes(self):
+        for node in self.nodes:
+            state, reason = ("drained", slurm_side.DRAIN_REASON) if node.hostname in self.drained else ("idle", "")
+            yield SlurmNode(node.hostname, state, (), 1, 1, 0, "", reason)
+
+    def at_work(self):
+        return [node.name for node in self.slurm_nodes() if node.usable]
+
+
+@pytest.fixture
+def shrinking(monkeypatch):
+    fake = Shrinking()
+    for name in ("look_up", "look_up_with_hostnames"):
+        monkeypatch.setattr(capacity, name, lambda _: Directory("c", "arn", "InService", {}, tuple(fake.nodes)))
+    monkeypatch.setattr(slurm_side, "connect", lambda *_: fake)
+    monkeypatch.setattr(slurm_side, "list_nodes", Shrinking.slurm_nodes)
+    monkeypatch.setattr(slurm_side, "queue", lambda _: list(fake.jobs))
+    return fake
+
+
+def test_a_node_that_gets_a_job_just_before_its_drain_is_given_back(shrinking):
+    shrinking.on_drain = lambda: shrinking.jobs.append(QueuedJob("7", "late", "ana", "RUNNING", "", ("ip-3",)))
+    capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
+    assert (shrinking.at_work(), len(shrinking.nodes)) == (["ip-1", "ip-3"], 2)
+
+
+def test_another_idle_node_goes_when_aws_keeps_the_first(shrinking):
+    shrinking.protected = {"i-3"}
+    capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
+    assert (shrinking.at_work(), len(shrinking.nodes)) == (["ip-1", "ip-3"], 2)
+
+
+def test_no_node_is_left_drained_when_none_can_go(shrinking):
+    shrinking.protected = {"i-1", "i-2", "i-3"}
+    with pytest.raises(HyperPodError, match="i-3: not now"):
+        capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
+    assert len(shrinking.at_work()) == 3
+
+
+def test_nothing_goes_while_slurm_cannot_be_asked(shrinking, monkeypatch):
+    def silent(_):
+        raise HyperPodError("squeue timed out")
+
+    monkeypatch.setattr(slurm_side, "queue", silent)
+    with pytest.raises(HyperPodError, match=r"cannot tell which nodes are busy.*squeue timed out"):
+        capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
+    assert len(shrinking.at_work()) == 3
