@@ -144,7 +144,7 @@ class Archive(Source):
             return Content(mode, mtime_ns, checksum([self._body(path)]))
         member = self._member(offset, size)
         return Content(mode, mtime_ns, checksum(iter(lambda: member.read(2**20), b"")))
-        yield
+        yield  # no request is needed
 
     def send(self, s3: S3, path: str, url: S3Url, owner: Owner, count: Count) -> Steps[Stored]:
         mode, size, mtime_ns, _, offset = self.entry(path)

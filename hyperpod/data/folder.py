@@ -98,7 +98,7 @@ class Folder(Source):
     def describe(self, path: str) -> Steps[Content]:
         mode, _, mtime_ns, _, _ = self.entry(path)
         return Content(mode, mtime_ns, local_checksum(self._file(path), mode))
-        yield
+        yield  # no request is needed
 
     def send(self, s3: S3, path: str, url: S3Url, owner: Owner, count: Count) -> Steps[Stored]:
         mode, size, mtime_ns, _, _ = STATE.unpack(self.tree[path])

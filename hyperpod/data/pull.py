@@ -2,20 +2,21 @@
 
 import os
 import stat
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hyperpod.data.browse import Found, browse_existing
+from hyperpod.data.exports import await_exports
 from hyperpod.data.ledger import Ledger
-from hyperpod.data.places import Origin, aws_for, find_origin
+from hyperpod.data.lustre import Lustre
+from hyperpod.data.places import aws_for, find_origin
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.progress import Progress, count_text, size_text, some
 from hyperpod.data.s3 import S3, Task
 from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
-from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded, is_path, parents
+from hyperpod.data.tree import STATE, exclusion, is_excluded, is_path, parents
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -38,7 +39,13 @@ def pull(target: Target, source: str, destination: str | None, options: PullOpti
     origin, s3, excluded = find_origin(target, source), S3(aws_for(target, source)), exclusion(options.exclude)
     if origin.storage.running and origin.layers[0].folder:
         progress.say(f"warning: only the links below {origin.path} are pulled; `hp cp` copies what lies outside them")
-    behind = _await_exports(target, s3, origin, excluded, options, progress)
+    behind = []
+    if origin.storage.running and options.wait:
+        try:
+            seconds = 0 if options.dry_run else options.wait
+            behind = await_exports(Lustre(target), s3, origin, excluded, seconds, progress)
+        except HyperPodError as error:
+            progress.say(f"warning: files that wait for export may be missed, as the cluster cannot be asked: {error}")
     try:
         found, single = browse_existing(s3, origin)
     except HyperPodError:
@@ -54,39 +61,6 @@ def pull(target: Target, source: str, destination: str | None, options: PullOpti
     result = pulled.run(wanted, options.dry_run)
     _refuse_if_behind(behind)
     return result
-
-
-def _await_exports(
-    target: Target, s3: S3, origin: Origin, excluded: Excluded | None, options: PullOptions, progress: Progress
-) -> list[str]:
-    """Give what a job has just written time to reach S3, and return what has not."""
-    if not (origin.storage.running and options.wait):
-        return []
-    from hyperpod.data.lustre import Lustre
-    from hyperpod.data.status import layer_root, sizes_in_s3, unexported
-
-    lustre, behind, start = Lustre(target), list[str](), time.monotonic()
-    for layer in origin.layers:
-        root, left = layer_root(origin.path, layer), None
-        while True:
-            try:
-                files = lustre.survey(root)
-            except HyperPodError as error:
-                progress.say(
-                    f"warning: files that wait for export would be missed, as the cluster cannot be asked: {error}"
-                )
-                return []
-            paths = {file.path for file in unexported(sizes_in_s3(s3, root, layer), files)}
-            paths = {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
-            exporting = paths and layer.link and layer.link.export and not options.dry_run
-            if left is None and exporting:
-                progress.say(f"Waiting for {count_text(len(paths))} to be exported")
-            left = paths if left is None else left & paths  # a running job's later files are not waited for
-            if not (left and exporting) or (waited := time.monotonic() - start) >= options.wait:
-                break
-            time.sleep(max(waited / 10, 0.2))
-        behind += sorted(left)
-    return behind
 
 
 def _refuse_if_behind(behind: list[str]) -> None:

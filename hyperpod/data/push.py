@@ -143,6 +143,8 @@ class _Push:
     progress: Progress
     failures: Failures = field(default_factory=Failures)
     unfinished: set[S3Url] = field(default_factory=set)  # multipart uploads
+    owner: Owner = field(init=False)
+    ledger: Ledger = field(init=False)
 
     def run(self, excluded: Excluded | None) -> Pushed:
         source, url, options = self.source, self.place.url, self.options

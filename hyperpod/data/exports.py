@@ -1,0 +1,33 @@
+"""Before a pull: giving what a job has just written time to reach S3."""
+
+import time
+
+from hyperpod.data.lustre import Lustre
+from hyperpod.data.places import Layer, Origin
+from hyperpod.data.progress import Progress, count_text
+from hyperpod.data.s3 import S3
+from hyperpod.data.status import layer_root, sizes_in_s3, unexported
+from hyperpod.data.tree import Excluded, is_excluded
+
+
+def await_exports(
+    lustre: Lustre, s3: S3, origin: Origin, excluded: Excluded | None, seconds: float, progress: Progress
+) -> list[str]:
+    """The files whose latest content is still only on the cluster. A running job's later files are not waited for."""
+    start, behind = time.monotonic(), list[str]()
+
+    def pending(layer: Layer) -> set[str]:
+        root = layer_root(origin.path, layer)
+        files = lustre.survey(root)
+        paths = (file.path for file in unexported(sizes_in_s3(s3, root, layer), files))
+        return {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
+
+    for layer in origin.layers:
+        left = pending(layer)
+        if left and seconds and layer.link and layer.link.export:
+            progress.say(f"Waiting for {count_text(len(left))} to be exported")
+            while left and (waited := time.monotonic() - start) < seconds:
+                time.sleep(max(waited / 10, 0.2))
+                left &= pending(layer)
+        behind += sorted(left)
+    return behind
