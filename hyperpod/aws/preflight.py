@@ -10,6 +10,7 @@ from hyperpod.aws import preflight_quotas as quotas
 from hyperpod.aws import preflight_storage as storage
 from hyperpod.aws.cost import (
     BILLING_KINDS,
+    Item,
     buys_more,
     check_limit,
     cluster_items,
@@ -102,23 +103,25 @@ def check_ldap_secret(survey: Survey) -> Iterator[Finding]:
 
 
 def check_cost(survey: Survey) -> Iterator[Finding]:
-    """Not being able to see what runs must not lift the limit, so then everything counts as new."""
-    cluster, limit = survey.cluster, survey.cluster.limits.usd_per_hour
-    if limit is None:
+    """Nobody may be kept from making a cluster cheaper, so a change that buys nothing more is only warned of."""
+    if (limit := survey.cluster.limits.usd_per_hour) is None:
         return
+    for finding in check_limit(estimate(survey.aws, survey.cluster), limit):
+        more = buys_more(planned_items(survey.cluster), _paid_for(survey))
+        yield finding if more else finding._replace(level="warning")
+
+
+def _paid_for(survey: Survey) -> list[Item]:
+    """Not being able to see what runs must not lift the limit, so then everything counts as new."""
     try:
-        running = survey.running()
+        if (running := survey.running()) is None:
+            return []
+        found = take_inventory(survey.aws, survey.cluster.name, kinds=BILLING_KINDS).resources
     except Exception as error:
         if explain(error) is None:
             raise
-        running = None
-    findings = list(check_limit(estimate(survey.aws, cluster), limit))
-    if findings and running:
-        found = take_inventory(survey.aws, cluster.name, kinds=BILLING_KINDS).resources
-        paid_for = [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
-        if not buys_more(planned_items(cluster), paid_for):  # nobody may be kept from making a cluster cheaper
-            findings = [finding._replace(level="warning") for finding in findings]
-    yield from findings
+        return []
+    return [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
 
 
 CHECKS: dict[str, Check] = {

@@ -169,3 +169,9 @@ def test_an_api_driven_cluster_excludes_the_layout_file_and_keeps_names_on_repla
     new = nodes(api, shop.name)[1]
     assert new["InstanceId"] != old["InstanceId"]
     assert new["PrivateDnsHostname"] == old["PrivateDnsHostname"]
+
+    sandbox.faults(scope=shop.name, lingering_interfaces=3600)
+    api.delete_cluster(ClusterName=shop.name)
+    sandbox.wait_for(lambda: not api.list_clusters(NameContains=shop.name)["ClusterSummaries"])
+    with pytest.raises(ClientError, match="DependencyViolation"):
+        sandbox.client("ec2").delete_subnet(SubnetId=shop.subnet)

@@ -69,6 +69,8 @@ def test_a_link_imports_lags_breaks_and_must_go_before_its_file_system(sandbox, 
         metric["Dimensions"] = [{"Name": key, "Value": value} for key, value in of.items()]
         query = {"Id": "age", "MetricStat": {"Metric": metric, "Period": 60, "Stat": "Maximum"}}
         reply = cloudwatch.get_metric_data(MetricDataQueries=[query], StartTime=now - timedelta(minutes=5), EndTime=now)
+        span = {"StartTime": now - timedelta(minutes=5), "EndTime": now, "Period": 60}
+        assert cloudwatch.get_metric_statistics(**metric, **span, Statistics=["Maximum"])["Datapoints"]
         return reply["MetricDataResults"][0]["Values"][0]
 
     sandbox.wait_for(lambda: state() == "AVAILABLE")

@@ -122,6 +122,10 @@ def test_quotas_count_other_clusters_but_never_what_this_one_already_has(case):
     case.faults(quotas={kind: None}, zones_without_gpus=["us-west-2c"])
     in_place = {"network": case.network, "limits": {"usd_per_hour": 1}, "fsx": {"id": "fs-" + "0" * 17, "links": []}}
     assert places(case.check(2, kind, **in_place)) == ["fsx.id"]
+    assert "limits.usd_per_hour" in places(case.check(2, kind, **in_place), "warning")
+    case.faults(fail={"DescribeNatGateways": "Unavailable"})
+    assert "limits.usd_per_hour" in places(case.check(2, kind, **in_place))
+    case.faults(fail=None)
     assert places(preflight(case.aws, case.file(9, kind, **in_place), paused=True)) == ["fsx.id"]
     assert places(case.check(3, kind, **in_place)) == [
         "fsx.id",

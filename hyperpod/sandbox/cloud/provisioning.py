@@ -137,7 +137,7 @@ class Provisioning:
                 instance.message = "The sandbox lists this node but did not boot it."
             cluster.instances.append(instance)
         if (booted := sum(member.booted for member in cluster.members(name))) < group["InstanceCount"]:
-            why = cloud.fleet.why_not or "the rest are only listed"
+            why = cloud.fleet.why_not or "the sandbox only lists the others"
             cloud.note(f"{cluster.name}: booted {booted} of the {group['InstanceCount']} nodes of {name}: {why}")
 
     def _boot_limit(self) -> int:
