@@ -2,10 +2,10 @@
 
 import ipaddress
 import os
-import shutil
 import socket
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -31,20 +31,19 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "full: a long matrix, run only with --full")
     config.addinivalue_line("markers", "aws: with --aws, runs on a real account and costs money")
     config.addinivalue_line("markers", "alone: has the shared cluster to itself")
-    worker = getattr(config, "workerinput", None)
+    if worker := getattr(config, "workerinput", None):
+        config.stash[SHARED_FOLDER] = Path(worker["shared_folder"])
+        return
+    cleanup = ExitStack()
+    config.add_cleanup(cleanup.close)
     # Not under pytest's own folder, whose long name leaves no room for the sockets in it.
-    config.stash[SHARED_FOLDER] = Path(worker["shared_folder"] if worker else tempfile.mkdtemp(prefix="hp-"))
+    config.stash[SHARED_FOLDER] = folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="hp-")))
+    cleanup.enter_context(Sandbox(folder / "sandbox").stopped_afterwards())
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["shared_folder"] = str(node.config.stash[SHARED_FOLDER])
-
-
-def pytest_unconfigure(config):
-    if not hasattr(config, "workerinput"):
-        Sandbox(config.stash[SHARED_FOLDER] / "sandbox").stop()
-        shutil.rmtree(config.stash[SHARED_FOLDER])
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,7 +8,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.names import MOUNT, RECORDS_PREFIX, SAVED_PREFIX
 
 LEFT_OUT = {
-    "secret": "Left out as secrets or private keys",
+    "secret": "Left out as secrets or keys",
     "cache": "Left out as caches that can be rebuilt",
     "special": "Left out as sockets, pipes or devices",
     "stub": "Left out because FSx never loaded their content from S3",

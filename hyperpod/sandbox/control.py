@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -49,7 +50,7 @@ def prepare(say: Say) -> None:
 
 
 class Sandbox:
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | str | None = None) -> None:
         if missing := [module for module in EXTRA_MODULES if find_spec(module) is None]:
             raise HyperPodError(
                 f"the sandbox is an optional part of hyperpod-kit and is not installed (no {', '.join(missing)})",
@@ -61,12 +62,28 @@ class Sandbox:
     @contextlib.contextmanager
     def temporary(cls, say: Say) -> Iterator["Sandbox"]:
         """A private sandbox, running for the length of a `with` block."""
-        sandbox = cls(Path(tempfile.mkdtemp(prefix="hp-")))
-        try:
+        sandbox = cls(Path(tempfile.gettempdir(), f"hp-{uuid.uuid4().hex[:8]}"))
+        sandbox.folder.mkdir(mode=0o700)
+        with sandbox.stopped_afterwards():
             sandbox.start(say)
             yield sandbox
+
+    @contextlib.contextmanager
+    def stopped_afterwards(self) -> Iterator[None]:
+        """Stop the sandbox when the block ends, also if this process is killed in it."""
+        stop = f"import sys, {__name__} as control; control.Sandbox(sys.argv[1]).stop()"
+        watcher = subprocess.Popen(
+            ["sh", "-c", 'read -r _ || exec "$@"', "sh", sys.executable, "-P", "-c", stop, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            yield
         finally:
-            sandbox.stop()
+            self.stop()
+            watcher.communicate(b"stopped\n")
 
     def server(self, name: str) -> "psutil.Process | None":
         from hyperpod.sandbox import processes

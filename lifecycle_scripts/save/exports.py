@@ -29,51 +29,53 @@ def parse_states(files: list[str], output: bytes) -> list[int]:
     return flags
 
 
-def _lfs(command: str, files: list[str]) -> bytes:
-    return subprocess.run(["lfs", command, *files], stdin=subprocess.DEVNULL, capture_output=True, timeout=600).stdout
-
-
-def hsm_states(files: list[str]) -> list[int]:
-    states: list[int] = []
+def hsm_states(root: str, paths: list[str]) -> dict[str, int]:
+    files, states = [f"{root}/{path}" for path in paths], list[int]()
     while rest := files[len(states) :]:
         try:
-            answered = parse_states(rest, _lfs("hsm_state", rest))
+            lfs = subprocess.run(["lfs", "hsm_state", *rest], capture_output=True, timeout=600)
         except (OSError, subprocess.TimeoutExpired):
-            return states + [0] * len(rest)
+            break
+        answered = parse_states(rest, lfs.stdout)
         states += answered + [0] * (len(answered) < len(rest))  # lfs may stop at a file that it cannot read
-    return states
+    return dict.fromkeys(paths, 0) | dict(zip(paths, states, strict=False))
+
+
+def released(states: Mapping[str, int]) -> set[str]:
+    """FSx holds none of their content, so deleting it loses none."""
+    return {path for path, flags in states.items() if flags & RELEASED}
 
 
 def can_export(link: Link, path: str) -> bool:
     return link.export and fits_a_key(link.prefix + path[len(link.folder) :])
 
 
-def is_in_s3(status: os.stat_result, flags: int, listed: Listed | None) -> bool:
+def is_in_s3(status: os.stat_result, flags: int, listed: Listed) -> bool:
     """The flags alone will not do: they stay with a file that is renamed, or moved here from another link."""
-    if listed is None or stat.S_ISDIR(status.st_mode):
-        return listed is not None
+    if stat.S_ISDIR(status.st_mode):
+        return True
     clean = flags & (ARCHIVED | DIRTY | LOST) == ARCHIVED
     return listed.size == size_of(status) and (clean or not status.st_size or stat.S_ISLNK(status.st_mode))
 
 
 def in_s3(task: Task, store: Store, link: Link, statuses: Mapping[str, os.stat_result]) -> set[str]:
-    regular = [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)]
-    flags = dict(zip(regular, hsm_states([f"{task.root}/{path}" for path in regular]), strict=True))
-    released = {path for path in regular if flags[path] & RELEASED}
+    states = hsm_states(task.root, [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)])
     names = {path: name for path in statuses if (name := path[len(link.folder) :]) and fits_a_key(link.prefix + name)}
     try:
         listing = store.look_up(link.bucket, link.prefix, names.values())
     except AwsError as error:
         if not 300 <= error.status < 500:
             raise
-        return released | {link.folder}  # FSx holds none of their content, so deleting it loses none
-    safe = {path for path, name in names.items() if is_in_s3(statuses[path], flags.get(path, 0), listing.get(name))}
-    if link.export and task.exported_until:
-        safe = {path for path in safe if path in released or statuses[path].st_ctime < task.exported_until - CLOCK_SKEW}
-    links = {path for path in safe if stat.S_ISLNK(statuses[path].st_mode)}
-    return safe - {path for path in links if _points_elsewhere(f"{task.root}/{path}", listing[names[path]])} | {
-        link.folder
-    }
+        return released(states) | {link.folder}
+    safe = {link.folder}
+    for path, name in names.items():
+        status, flags, listed = statuses[path], states.get(path, 0), listing.get(name)
+        queued = link.export and task.exported_until and status.st_ctime > task.exported_until - CLOCK_SKEW
+        if not listed or not is_in_s3(status, flags, listed) or (queued and not flags & RELEASED):
+            continue
+        if not (stat.S_ISLNK(status.st_mode) and _points_elsewhere(f"{task.root}/{path}", listed)):
+            safe.add(path)
+    return safe
 
 
 def _points_elsewhere(file: str, listed: Listed) -> bool:

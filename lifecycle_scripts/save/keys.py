@@ -26,10 +26,9 @@ def saved_name(path: str) -> str:
     if fits_a_key(path, NAME_LIMIT):
         return path
     parts = path.removesuffix("/").split("/")
-    name = "/".join(part if fits_a_key(part) else _likeness(_NOT_UTF8.sub("_", part), part, 230) for part in parts)
+    name = "/".join(part if fits_a_key(part) else _likeness(_NOT_UTF8.sub("_", part), part) for part in parts)
     if not fits_a_key(name, NAME_LIMIT - 1):
-        folders, _, last = name.rpartition("/")
-        name = f"{_cut(folders, 700).rstrip('/.')}~/{_likeness(last, path, 230)}"
+        name = f"{_cut(name, 700).rpartition('/')[0]}/{_likeness(name.rpartition('/')[2], path)}"
     return name + "/" * path.endswith("/")
 
 
@@ -37,8 +36,8 @@ def _cut(text: str, limit: int) -> str:
     return text.encode()[:limit].decode(errors="ignore")
 
 
-def _likeness(text: str, original: str, limit: int) -> str:
-    return f"{_cut(text, limit)}~{digest(original)}"
+def _likeness(text: str, original: str) -> str:
+    return f"{_cut(text, 200)}~{digest(original)}"
 
 
 def digest(path: str) -> str:

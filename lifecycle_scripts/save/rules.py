@@ -13,6 +13,7 @@ _SECRETS = r"""
     | \.(netrc|git-credentials|pypirc|pgpass|s3cfg) | \.docker/config\.json | \.kaggle/kaggle\.json
     | \.config/(enroot/\.credentials|gh/hosts\.yml|gcloud/|rclone/rclone\.conf)
     | \.?huggingface/(token|stored_tokens)
+    | \.ssh/authorized_keys  # a restore must not let back in someone who was shut out
     | \.ssh/id_[^/]*\.pub  # without its private half, it would only keep a new pair from being made
 """
 _CACHES = rf"""

@@ -41,9 +41,9 @@ def _status(root: str, path: str) -> os.stat_result | Outcome:
 
 def _only_on_fsx(worker: Worker, batch: Batch) -> tuple[dict[str, os.stat_result], list[Outcome]]:
     """The paths that need saving, and what there is to say of the others."""
-    found = worker.each(lambda path: _status(worker.task.root, path), batch.paths)
-    statuses = {path: s for path, s in zip(batch.paths, found, strict=True) if not isinstance(s, Outcome)}
-    outcomes = [outcome for outcome in found if isinstance(outcome, Outcome)]
+    found = dict(worker.each(lambda path: (path, _status(worker.task.root, path)), batch.paths))
+    statuses = {path: status for path in batch.paths if not isinstance(status := found[path], Outcome)}
+    outcomes = [outcome for outcome in found.values() if isinstance(outcome, Outcome)]
     if link := batch.link:
         safe = exports.in_s3(worker.task, worker.store, link, statuses)
         for path, status in [*statuses.items()]:
@@ -80,7 +80,6 @@ def _send(worker: Worker, path: str, status: os.stat_result, listed: Listed | No
 
 def _save_path(worker: Worker, path: str, status: os.stat_result, listed: Listed | None, known: Known) -> Outcome:
     own_fingerprint, own_etag = known.get(path, ("", ""))
-    file = f"{worker.task.root}/{path}"
     try:
         if listed and (own_fingerprint, own_etag) == (fingerprint(status), listed.etag):
             outcome = Outcome(path, ("saved",), size_of(status), own_fingerprint, own_etag)
@@ -91,9 +90,7 @@ def _save_path(worker: Worker, path: str, status: os.stat_result, listed: Listed
     except Changed:
         outcome = Outcome(path, ("changing",))
     except OSError as error:
-        if exports.hsm_states([file])[0] & exports.RELEASED:  # what a dropped link leaves behind
-            return Outcome(path, ("stub",), status.st_size)
-        return Outcome(f"{path} ({error.strerror})", ("unreadable",))
+        return Outcome(path, ("unreadable",), size_of(status), error=error.strerror or str(error))
     if path.endswith("/"):  # a folder's time moves with every temporary file, and that is no reason to go round again
         return outcome._replace(labels=())
     link = worker.task.link_of(path)
@@ -110,7 +107,10 @@ def save_batch(worker: Worker, batch: Batch) -> list[Outcome]:
         exact = listed if listed and listed.key == SAVED + name else None
         return _save_path(worker, path, statuses[path], exact, batch.known)
 
-    return outcomes + worker.each(save_path, statuses)
+    outcomes += worker.each(save_path, statuses)
+    # A dropped link leaves files whose content FSx never loaded. They cannot be read, and there is nothing to lose.
+    stubs = exports.released(exports.hsm_states(worker.task.root, [o.path for o in outcomes if o.error]))
+    return [Outcome(o.path, ("stub",), o.size) if o.path in stubs else o for o in outcomes]
 
 
 def survey_batch(worker: Worker, batch: Batch) -> list[Outcome]:

@@ -48,6 +48,7 @@ class Outcome(NamedTuple):
     size: int = 0
     fingerprint: str = ""  # with the ETag, what the journal should remember
     etag: str = ""
+    error: str = ""
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Tally:
                 count["files"] += 1
                 count["size"] += outcome.size
                 if count["files"] <= EXAMPLES:
-                    count["paths"].append(outcome.path)
+                    count["paths"].append(f"{outcome.path} ({outcome.error})" if outcome.error else outcome.path)
 
 
 class Progress:

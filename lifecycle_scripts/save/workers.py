@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -12,8 +12,8 @@ from .store import Store
 from .task import Outcome, Progress, Task
 
 BATCH = 500
-THREADS = 48
 PROCESSES = min(os.cpu_count() or 1, 4)
+THREADS = 192 // PROCESSES  # at 30 ms a request, more than S3 admits under one prefix
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -29,7 +29,20 @@ class Worker:
             self._moved.value += size
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        return list(self._threads.map(work, items))
+        """The results, in any order. A future for each item would cost more than checking an unchanged file does."""
+        waiting = list(items)
+        shared, results = iter(waiting), list[R]()
+
+        def drain() -> None:
+            for item in shared:
+                results.append(work(item))
+
+        threads = [self._threads.submit(drain) for _ in waiting[:THREADS]]
+        done, _ = wait(threads, return_when=FIRST_EXCEPTION)
+        waiting.clear()  # after a failure the other threads stop too
+        for thread in done:
+            thread.result()
+        return results
 
 
 Work = Callable[[Worker, T], list[Outcome]]

@@ -16,7 +16,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.sandbox.environment import MARK
 from hyperpod.sandbox.tools import TOOLS
 
-IDLE_LIMIT = 3  # each holds about 400 MB
+IDLE_LIMIT = 4  # each holds about 400 MB
 SEVERITY_ERROR = 1
 SETTINGS = {
     # The public constant by which a provider knows that a host started it. It is no credential.

@@ -251,6 +251,6 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
 
     shell("rm /fsx/ubuntu/model")
     assert data_save.restore(connection, bucket, print).files == 1
-    shell("umount -l /fsx")
-    with pytest.raises(HyperPodError, match="/fsx is not mounted"):
-        data_save.save(connection, bucket, links, print)
+    monkeypatch.setattr(data_save, "MOUNT", "/mnt")  # an empty folder, as /fsx is when its mount has failed
+    with pytest.raises(HyperPodError, match="/mnt is not mounted"):
+        data_save.save(connection, bucket, [], print)

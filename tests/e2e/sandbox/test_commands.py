@@ -8,6 +8,13 @@ import pytest
 from hyperpod.sandbox import processes
 from hyperpod.sandbox.control import Sandbox
 
+KILLED_OWNER = """
+import os, signal
+from hyperpod.sandbox.control import Sandbox
+with Sandbox.temporary(lambda _: None) as own:
+    print(own.folder, flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
 ONE_NODE = """\
 name: stopped
 region: us-west-2
@@ -55,7 +62,7 @@ def test_each_project_has_its_own_stack_and_a_real_stacks_settings_stay_untouche
 
 
 def test_switches_are_set_and_cleared_from_the_command_line(sandbox):
-    key = {"AWS_ACCESS_KEY_ID": "switched"}
+    key = {"AWS_ACCESS_KEY_ID": "switched", "AWS_DEFAULT_REGION": "us-west-2"}
     call = ("python", "-c", "import boto3; boto3.client('sts').get_caller_identity()")
     hp(sandbox, "fault", "--cluster", "switched", 'deny=["sts:*"]')
     assert "AccessDenied" in sandbox.run(*call, env=key, check=False).stderr
@@ -86,3 +93,10 @@ def test_stop_leaves_no_process_node_mount_or_file(tmp_path, killed):
         assert not own.folder.exists()
     assert str(own.folder) not in Path("/proc/mounts").read_text()
     assert list(tmp_path.glob("Pulumi.sandbox-*")) == []
+
+
+def test_a_temporary_sandbox_stops_when_its_owner_is_killed(sandbox):
+    folder = Path(sandbox.run("python", "-c", KILLED_OWNER, check=False).stdout.strip())
+    assert folder.name.startswith("hp-")
+    sandbox.wait_for(lambda: not folder.exists())
+    assert processes.of_sandbox(folder) == []

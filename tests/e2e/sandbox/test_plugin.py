@@ -47,7 +47,16 @@ def test_resources_are_made_changed_refreshed_imported_and_deleted(sandbox, pulu
     assert s3.get_object(Bucket=made["bucket"], Key="note")["Body"].read() == b"two"
 
     subnet = ec2.create_subnet(VpcId=made["vpc"], CidrBlock="10.9.2.0/24")["Subnet"]["SubnetId"]
-    pulumi("import", "aws:ec2/subnet:Subnet", "found", subnet, "-y", "-f", "--protect=false", "--generate-code=false")
+    pulumi(
+        "import",
+        "aws:ec2/subnet:Subnet",
+        "found",
+        subnet,
+        "--yes",
+        "--skip-preview",
+        "--generate-code=false",
+        "--protect=false",
+    )
     resources = json.loads(pulumi("stack", "export").stdout)["deployment"]["resources"]
     assert next(r for r in resources if r.get("id") == subnet)["inputs"]["cidrBlock"] == "10.9.2.0/24"
 

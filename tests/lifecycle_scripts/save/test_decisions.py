@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 import tempfile
@@ -9,11 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hyperpod.data.save_report import SaveSummary, read_counts
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import AwsError, Reply
 from hyperpod.lifecycle_scripts.save import exports, keys, rules
-from hyperpod.lifecycle_scripts.save.saving import updated_index
+from hyperpod.lifecycle_scripts.save.saving import Batch, save_batch, updated_index
 from hyperpod.lifecycle_scripts.save.store import Index, Listed, Store
-from hyperpod.lifecycle_scripts.save.tree import walk
+from hyperpod.lifecycle_scripts.save.task import Link, Tally, Task
+from hyperpod.lifecycle_scripts.save.tree import Content, walk
+from hyperpod.lifecycle_scripts.save.workers import Worker
 
 
 @pytest.mark.parametrize(
@@ -65,7 +70,7 @@ def test_keys_and_tokens_are_known_by_their_content(content, secret):
     assert rules.is_secret(content) == secret
 
 
-any_name = st.binary(min_size=1, max_size=255).map(lambda name: os.fsdecode(name.replace(b"/", b"x")) + "x")
+any_name = st.binary(min_size=1, max_size=254).map(lambda name: os.fsdecode(name.replace(b"/", b"x")) + "x")
 long_name = st.sampled_from(["n" * 255, "é" * 127, "\udcff" * 255, "." * 255])
 
 
@@ -76,6 +81,7 @@ def test_every_path_gets_a_key_of_its_own_that_s3_takes(paths):
     for name in names:
         assert len(f"{keys.REPLACED}2030-01-01T000000Z-abcd/{name}".encode()) <= 1024
         assert not {"", ".", ".."} & {*name.split("/")}
+        assert max(map(len, name.encode().split(b"/"))) <= 255
 
 
 def test_stored_names_and_parts_never_change():
@@ -142,7 +148,7 @@ def test_states_are_read_whatever_the_names_hold():
 
 def test_a_state_that_cannot_be_read_is_not_archived(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert exports.hsm_states(["/fsx/a", "/fsx/b"]) == [0, 0]
+    assert exports.hsm_states("/fsx", ["a", "b"]) == {"a": 0, "b": 0}
 
 
 @pytest.mark.parametrize(
@@ -154,12 +160,63 @@ def test_a_state_that_cannot_be_read_is_not_archived(monkeypatch, tmp_path):
         (0xB, 5, False),
         (0x49, 5, False),
         (0x9, 4, False),
-        (0x9, None, False),
     ],
 )
 def test_a_file_is_in_s3_only_if_lustre_and_the_bucket_both_say_so(flags, listed_size, safe):
-    listed = listed_size and Listed("key", listed_size, "")
+    listed = Listed("key", listed_size, "")
     assert exports.is_in_s3(SimpleNamespace(st_mode=stat.S_IFREG, st_size=5), flags, listed) == safe
+
+
+def failing_batch(tmp_path, monkeypatch, flags):
+    """One file that gives an I/O error, with these HSM flags."""
+
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    (tmp_path / "file").write_text("x")
+    monkeypatch.setattr(Content, "read", fail)
+    monkeypatch.setattr(exports, "hsm_states", lambda _, paths: dict.fromkeys(paths, flags))
+    worker = Worker(Task("save", str(tmp_path), "", "us-west-2", "bucket"), None)
+    worker.store = store_over(lambda *_, **__: Reply(200, {}, b""))
+    tally = Tally()
+    tally.add(save_batch(worker, Batch(None, ["file"], {}, False)))
+    return SaveSummary(read_counts(tally.counts), "bucket", "stamp")
+
+
+def test_a_file_that_cannot_be_read_fails_the_save(tmp_path, monkeypatch):
+    with pytest.raises(HyperPodError, match=r"could not read 1 file:\n  /fsx/file \(Input/output error\)"):
+        failing_batch(tmp_path, monkeypatch, flags=0).require_safe()
+
+
+def test_what_a_dropped_link_never_loaded_does_not_fail_the_save(tmp_path, monkeypatch):
+    assert "never loaded their content from S3:\n  /fsx/file" in str(
+        failing_batch(tmp_path, monkeypatch, 0xD).require_safe()
+    )
+
+
+@pytest.mark.parametrize(
+    ("listing", "exported_until", "safe"),
+    [
+        (["loaded", "released", "latest"], None, {"loaded", "released"}),
+        (["released"], None, {"released"}),  # `loaded` was renamed, and kept its flags
+        (["loaded", "released"], 1.0, {"released"}),  # the queue is stuck
+        (None, None, {"released"}),  # the controller may not list that bucket
+    ],
+)
+def test_what_counts_as_exported(tmp_path, monkeypatch, listing, exported_until, safe):
+    def answer(*_, **__):
+        if listing is None:
+            raise AwsError("refused", "AccessDenied", 403)
+        rows = (f"<Contents><Key>{key}</Key><Size>1</Size><ETag>0</ETag></Contents>" for key in sorted(listing))
+        return Reply(200, {}, "".join(rows).encode())
+
+    (tmp_path / "loaded").write_text("x")
+    (tmp_path / "released").write_text("x")
+    (tmp_path / "latest").symlink_to("x")
+    monkeypatch.setattr(exports, "hsm_states", lambda *_: {"loaded": 0x9, "released": 0xD})
+    task = Task("save", str(tmp_path), "", "us-west-2", exported_until=exported_until)
+    statuses = {path.name: path.lstat() for path in tmp_path.iterdir()}
+    assert exports.in_s3(task, store_over(answer), Link("", "bucket", "", True), statuses) - {""} == safe
 
 
 def test_the_index_retires_what_was_deleted_and_forgets_that_when_it_returns():
