@@ -40,7 +40,6 @@ def main() -> None:
 
     from .login import log_in
 
-    file = asked.pop("file", None)
-    target = Target(*(asked.pop(name, None) for name in ("cluster", "region", "profile")), file and Path(file))
+    cluster, region, profile, file = (asked.pop(name, None) for name in ("cluster", "region", "profile", "file"))
     with reported():
-        log_in(target, **asked)
+        log_in(Target(cluster, region, profile, file and Path(file)), **asked)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
 _VERSION = 1
+_RECENT_SECONDS = 30
 _PARAMETERS = "provisioning_parameters.json"
 _API_ROLES = {"Controller": "controller", "Login": "login"}
 _CREDENTIAL_VARIABLES = (
@@ -62,6 +64,16 @@ def remembered(target: Target) -> Directory | None:
     """The last lookup, unless the credentials have changed since and may now mean another account."""
     credentials, directory = _read(_cache(target))
     return directory if credentials == _credentials() else None
+
+
+def look_up_for(target: Target, selector: str | None) -> Directory:
+    """An instance id never passes to another node, so a recent lookup will do: a hundred dead nodes cost one."""
+    directory = remembered(target)
+    if directory and any(node.instance_id == selector for node in directory.nodes):
+        with suppress(FileNotFoundError):
+            if time.time() - _cache(target).stat().st_mtime < _RECENT_SECONDS:
+                return directory
+    return look_up(target)
 
 
 def sightings(name: str) -> Iterator[Directory]:

@@ -19,8 +19,8 @@ IDLE_SECONDS = 600
 
 SETTINGS = {
     "StrictHostKeyChecking": "yes",
-    "UserKnownHostsFile": "none",
-    "GlobalKnownHostsFile": "none",
+    "UserKnownHostsFile": "/dev/null",
+    "GlobalKnownHostsFile": "/dev/null",
     "UpdateHostKeys": "no",
     "CheckHostIP": "no",
     "IdentitiesOnly": "yes",

@@ -9,7 +9,7 @@ from hyperpod.access import ssm
 from hyperpod.access.directory import Directory, Node, NoSuchNode
 from hyperpod.access.files import digest, folder, locked, replace_file
 from hyperpod.access.keys import Key, public_keys
-from hyperpod.access.lookup import look_up, remembered
+from hyperpod.access.lookup import look_up_for, remembered
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.target import Target
 
@@ -57,7 +57,7 @@ def locate(target: Target, selector: str | None) -> tuple[Directory, Node]:
             login_was_starting = selector is None and directory.one("login") != node
             if node.running and not login_was_starting:
                 return directory, node
-    directory = look_up(target)
+    directory = look_up_for(target, selector)
     return directory, directory.one(selector)
 
 
@@ -68,7 +68,7 @@ def open_tunnel(target: Target, selector: str | None, login: Login) -> tuple[Log
     except ssm.Offline:
         raise
     except (ssm.Unreachable, ssm.Denied) as error:  # a policy may name the new cluster alone
-        directory = look_up(target)
+        directory = look_up_for(target, selector)
         node = directory.one(selector)
         if node.instance_id == login.node.instance_id:
             if node.running and login.node.running:

@@ -12,11 +12,11 @@ from hyperpod.access.lookup import group_roles
 from hyperpod.aws.clusters import Description
 from hyperpod.aws.explain import explain
 from hyperpod.aws.session import Aws
-from hyperpod.diagnosis.logs import Stream, list_streams, log_group_of, read_streams
-from hyperpod.diagnosis.setup_log import Verdict, judge
+from hyperpod.diagnosis.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
+from hyperpod.diagnosis.setup_log import SIGNS_OF_FAILURE, Verdict, judge
 from hyperpod.errors import HyperPodError
 
-_MOST_STREAMS = 2000
+_ENOUGH = 16  # failed nodes to tell the story
 _TAIL = 300
 _MOST_SHOWN = 3
 
@@ -98,12 +98,15 @@ def read_verdicts(aws: Aws, description: Description, since: datetime | None) ->
     streams = list_streams(aws, log_group_of(name, arn), roles)
     if since:
         streams = [stream for stream in streams if stream.created_ms >= (since.timestamp() - 60) * 1000]
+    if len(streams) > _ENOUGH:  # a search costs less than reading each
+        failed = {found for sign in SIGNS_OF_FAILURE for found in streams_saying(aws, streams[0].log_group, sign)}
+        streams = [stream for stream in streams if stream.name in failed] or streams
     verdicts, failures = [], 0
-    for stream, lines in islice(read_streams(aws, streams, _TAIL), _MOST_STREAMS):
+    for stream, lines in read_streams(aws, streams, _TAIL):
         if lines:
             verdicts.append((stream, judge(lines)))
             failures += verdicts[-1][1].state == "failed"
-        if failures >= 16:
+        if failures >= _ENOUGH:
             break
     return verdicts
 
@@ -133,7 +136,7 @@ def describe_verdicts(verdicts: Sequence[tuple[Stream, Verdict]]) -> tuple[str, 
 
 
 def _describe_node(stream: Stream, verdict: Verdict, others: int) -> str:
-    who = f"{stream.group} ({stream.instance_id})" + (f" and {others} more" if others else "")
+    who = f"{stream.group} ({stream.instance_id})" + (f" and at least {others} more" if others else "")
     what = "failed" if verdict.state == "failed" else "never finished"
     where = f"step {verdict.step}" if verdict.step else "the script"
     cause = f": {verdict.cause}" if verdict.cause else ""

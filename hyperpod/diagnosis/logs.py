@@ -85,7 +85,7 @@ def follow(
     seen: dict[tuple[str, str], int] = {}
     since = 0
     while True:
-        for event in _events(aws, log_group, _STREAMS + prefix, since):
+        for event in _events(aws, log_group, _STREAMS + prefix, startTime=since):
             if (key := (event["logStreamName"], event["eventId"])) not in seen:
                 seen[key] = event["timestamp"]
                 yield from ((Stream(log_group, event["logStreamName"]), line) for line in _lines(event))
@@ -94,10 +94,14 @@ def follow(
         pause(_FOLLOW_PAUSE)
 
 
-def _events(aws: Aws, log_group: str, prefix: str, since: int) -> Iterator[dict[str, Any]]:
+def streams_saying(aws: Aws, log_group: str, phrase: str) -> set[str]:
+    return {event["logStreamName"] for event in _events(aws, log_group, _STREAMS, filterPattern=f'"{phrase}"')}
+
+
+def _events(aws: Aws, log_group: str, prefix: str, **which: object) -> Iterator[dict[str, Any]]:
     pages = aws.client("logs").get_paginator("filter_log_events")
     try:
-        yield from pages.paginate(logGroupName=log_group, logStreamNamePrefix=prefix, startTime=since).search("events")
+        yield from pages.paginate(logGroupName=log_group, logStreamNamePrefix=prefix, **which).search("events")
     except Exception as error:
         if error_code(error) != "ResourceNotFoundException":  # the first node makes the group
             raise

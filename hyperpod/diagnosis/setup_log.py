@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 _OURS = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z hyperpod-kit \[(.+?)\] (.*)")
 _CLOSING = re.compile(r"\[SageMaker\] The lifecycle scripts (succeeded|failed)")
 LAST_LINES = 15
+SIGNS_OF_FAILURE = ("FAILED after", "The lifecycle scripts failed")
 
 
 class Verdict(NamedTuple):

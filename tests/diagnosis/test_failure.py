@@ -34,11 +34,18 @@ class FakeLogs:
         return self
 
     def get_paginator(self, operation):
-        return SimpleNamespace(paginate=lambda **_: self)
+        return self
+
+    def paginate(self, filterPattern="", **_):
+        self.phrase = filterPattern.strip('"')
+        return self
 
     def search(self, key):
         if self.error:
             raise ClientError({"Error": {"Code": self.error}}, "DescribeLogStreams")
+        if key == "events":
+            found = (name for name, lines in self.streams.items() if self.phrase in "".join(lines))
+            return [{"logStreamName": f"LifecycleConfig/{name}"} for name in found]
         names = (f"LifecycleConfig/{name}" for name in self.streams)
         return [{"logStreamName": name, "creationTime": number * 10**6} for number, name in enumerate(names)]
 
@@ -60,9 +67,16 @@ def test_one_failing_log_among_five_is_named_with_its_step_and_last_lines():
     assert "i-3" not in text
 
 
+def test_one_failure_among_a_thousand_is_found_without_reading_the_rest(monkeypatch):
+    read, read_stream = [], logs.read_stream
+    monkeypatch.setattr(logs, "read_stream", lambda *given: read.append(given[1].instance_id) or read_stream(*given))
+    assert "On gpu (i-7), step mount" in explained({f"gpu/i-{n}": MOUNT if n == 7 else FINE for n in range(1000)})
+    assert read == ["i-7"]
+
+
 def test_the_controller_comes_first_and_like_failures_are_shown_once():
     text = explained({"head/i-0": HOOK, "gpu/i-1": MOUNT, "gpu/i-2": MOUNT})
-    assert text.index("On head (i-0)") < text.index("On gpu (i-2) and 1 more, step mount failed")
+    assert text.index("On head (i-0)") < text.index("On gpu (i-2) and at least 1 more, step mount failed")
 
 
 def test_a_time_out_names_the_step_that_never_ended():

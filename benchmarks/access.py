@@ -1,0 +1,153 @@
+"""Time `hp ssh` and `hp cp` beside ssh and scp with `aws ssm start-session` as their ProxyCommand.
+
+    python benchmarks/access.py            # about four minutes, half of them scp's
+    python benchmarks/access.py --mib 8
+
+It starts a sandbox of its own. Times are medians of whole commands, taken in turns; calls are counted by the local AWS.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hyperpod.access.connection import connect
+from hyperpod.access.keys import choose_key
+from hyperpod.access.openssh import close_masters
+from hyperpod.access.tunnel import learned_host_keys
+from hyperpod.aws.clusters import describe_cluster
+from hyperpod.aws.polling import polls
+from hyperpod.home import home
+from hyperpod.sandbox.cloud.workshop import build_workshop
+from hyperpod.sandbox.control import Sandbox
+from hyperpod.sandbox.tools import TOOLS
+from hyperpod.stack.project import prepare_project
+from hyperpod.target import Target
+
+CLUSTER = """\
+name: bench
+region: us-west-2
+groups:
+  - {name: controller, role: controller, type: ml.c5.xlarge}
+  - {name: workers, role: worker, type: ml.g6e.12xlarge, count: 2}
+"""
+PEER_SSH, PEER_SCP = "ssh through aws ssm start-session", "scp through aws ssm start-session"
+
+
+class Sample(NamedTuple):
+    seconds: float
+    calls: int
+    sessions: int
+
+
+class Stopwatch:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._log = sandbox.folder / "calls.jsonl"
+        self._samples: defaultdict[str, list[Sample]] = defaultdict(list)
+        self._peers: dict[str, str] = {}
+
+    def time(self, name: str, argv: Sequence[str], peer: str = "") -> None:
+        time.sleep(0.7)  # so that nobody is throttled for the session of the command before
+        known, start = self._log.stat().st_size, time.perf_counter()
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+        if done.returncode:
+            sys.exit(f"{name} failed: {done.stderr}")
+        calls = [json.loads(line)["operation"] for line in self._log.read_bytes()[known:].splitlines()]
+        self._samples[name].append(Sample(seconds, len(calls), calls.count("StartSession")))
+        self._peers[name] = peer
+
+    def print(self) -> None:
+        medians = {name: statistics.median_low(samples) for name, samples in self._samples.items()}
+        print("| | Time | Times faster | API calls | SSM sessions |\n|---|---|---|---|---|")
+        for name, (seconds, calls, sessions) in medians.items():
+            ratio = f"{medians[peer].seconds / seconds:.1f}" if (peer := self._peers[name]) else ""
+            print(f"| {name} | {seconds * 1000:,.0f} ms | {ratio} | {calls} | {sessions} |")
+
+
+def peer_options() -> list[str]:
+    """As AWS's easy-ssh.sh writes them, with the key installed and the host known."""
+    connection = connect(Target())
+    connection.run(["true"])
+    node, directory = connection.node, connection.directory
+    Path("known_hosts").write_text(learned_host_keys(directory)[node.instance_id])
+    target = f"sagemaker-cluster:{directory.cluster_id}_{node.group}-{node.instance_id}"
+    proxy = (
+        f"{TOOLS.bin}/aws ssm start-session --region us-west-2 --target {target} --document-name AWS-StartSSHSession"
+    )
+    key = shutil.copy(choose_key(None).file, "key")
+    return [f"-oProxyCommand={proxy}", "-oUserKnownHostsFile=known_hosts", "-oUser=ubuntu", f"-i{key}"]
+
+
+def time_logins(watch: Stopwatch, peer: list[str], runs: int) -> None:
+    cluster_id, login = connect(Target()).directory.cluster_id, ["hp", "ssh", "--", "true"]
+    for _ in range(runs):
+        watch.time(PEER_SSH, ["ssh", *peer, "node", "true"])
+        close_masters(cluster_id)
+        for cache in ("lookups", "clusters"):
+            shutil.rmtree(home() / cache)
+        watch.time("`hp ssh`, first login", login)
+        close_masters(cluster_id)
+        watch.time("`hp ssh`, new connection", login, PEER_SSH)
+        watch.time("`hp ssh`, repeated", login, PEER_SSH)
+        watch.time("`hp exec --all`, 3 nodes", ["hp", "exec", "--all", "--", "true"])
+        watch.time("`hp --help`", ["hp", "--help"])
+
+
+def time_copies(watch: Stopwatch, peer: list[str], mib: int) -> None:
+    Path("payload").write_bytes(os.urandom(mib * 2**20))
+    watch.time(f"{PEER_SCP}, {mib} MiB", ["scp", *peer, "payload", "node:theirs"])
+    for _ in range(3):
+        watch.time(f"`hp cp`, {mib} MiB up", ["hp", "cp", "payload", ":ours"], f"{PEER_SCP}, {mib} MiB")
+        watch.time(f"`hp cp`, {mib} MiB down", ["hp", "cp", ":ours", "back"], f"{PEER_SCP}, {mib} MiB")
+    if Path("back").read_bytes() != Path("payload").read_bytes():
+        sys.exit("the copy differs")
+
+
+def time_large_cluster(watch: Stopwatch, sandbox: Sandbox) -> None:
+    """One node of each group boots; the rest are only listed."""
+    aws, big = Target().aws, ["--cluster", "big", "--region", "us-west-2"]
+    request = build_workshop(aws.client, "big").request(999, "ml.c5.xlarge")
+    sandbox.set_faults({"scope": "big", "boot_nodes": 1})
+    aws.client("sagemaker").create_cluster(**request)
+    next(_ for _ in polls(300, "the large cluster") if describe_cluster(aws, "big")["ClusterStatus"] != "Creating")
+    watch.time("`hp ssh`, first login among 1,000", ["hp", "ssh", *big, "--", "true"])
+    for _ in range(3):
+        watch.time("`hp ssh`, repeated among 1,000", ["hp", "ssh", *big, "head/1", "--", "true"], PEER_SSH)
+        watch.time("`hp nodes`, 1,000 that Slurm does not list", ["hp", "nodes", *big])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--runs", type=int, default=9)
+    parser.add_argument("--mib", type=int, default=64, help="the size of the file to copy")
+    options = parser.parse_args()
+    with (
+        Sandbox.temporary(lambda line: print(line, file=sys.stderr)) as sandbox,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        environment = sandbox.environment()
+        os.environ.clear()
+        os.environ.update(environment)
+        os.chdir(folder)
+        Path("cluster.yaml").write_text(CLUSTER)
+        prepare_project(Path("cluster.yaml"))
+        subprocess.run(["pulumi", "up", "--yes", "--skip-preview"], check=True, capture_output=True)
+        watch, peer = Stopwatch(sandbox), peer_options()
+        time_logins(watch, peer, options.runs)
+        time_copies(watch, peer, options.mib)
+        time_large_cluster(watch, sandbox)
+    watch.print()
+
+
+if __name__ == "__main__":
+    main()
