@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import ssl
 import threading
 import time
 from collections.abc import Mapping
@@ -78,7 +79,8 @@ class Aws:
         self.region = region
         self._endpoint = os.environ.get("AWS_ENDPOINT_URL", "").rstrip("/")
         self._credentials: Credentials | None = None
-        self._lock, self._local = threading.Lock(), threading.local()
+        self._tls: ssl.SSLContext | None = None
+        self._lock, self._local = threading.RLock(), threading.local()
 
     def call(self, service: str, operation: str, request: Mapping[str, Any]) -> Any:
         host, target = JSON_APIS[service]
@@ -133,8 +135,7 @@ class Aws:
 
     def _exchange(self, request: Request, timeout: float = 60) -> Reply:
         url, connections = urlsplit(request.url), vars(self._local)
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        connection = connections.pop(url.netloc, None) or kind(url.netloc, timeout=timeout)
+        connection = connections.pop(url.netloc, None) or self._connection(url.scheme, url.netloc, timeout)
         try:
             path = f"{url.path}?{url.query}" if url.query else url.path
             connection.request(request.method, path, request.body or None, dict(request.headers))
@@ -145,6 +146,13 @@ class Aws:
             raise
         connections[url.netloc] = connection
         return reply
+
+    def _connection(self, scheme: str, host: str, timeout: float) -> http.client.HTTPConnection:
+        if scheme == "http":
+            return http.client.HTTPConnection(host, timeout=timeout)
+        with self._lock:  # one for all threads: loading the authorities takes 25 ms
+            self._tls = self._tls or ssl.create_default_context()
+        return http.client.HTTPSConnection(host, timeout=timeout, context=self._tls)
 
     def _current_credentials(self) -> Credentials:
         if key := os.environ.get("AWS_ACCESS_KEY_ID"):

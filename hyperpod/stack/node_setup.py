@@ -1,6 +1,7 @@
 """AWS runs the scripts only on new nodes. This finds the running nodes that are behind, and brings them up to date."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,12 @@ def read_statuses(target: Target) -> dict[Node, Status | None]:
     """What each running node's set-up did and found; None for a node that did not answer."""
     nodes = [node for node in look_up(target).nodes if node.running]
     outcomes = run_on_nodes(target, ["cat", f"{INSTALLED}/status.json"], nodes=nodes, timeout=60)
-    return {each.node: None if each.status is None else json.loads(each.stdout or b"{}") for each in outcomes}
+    return {outcome.node: _status(outcome) for outcome in outcomes}
+
+
+def _status(outcome: Outcome) -> Status | None:
+    found = re.search(rb'(?ms)^\{\s+"version".*^\}', outcome.stdout)  # a user's .bashrc may print first
+    return None if outcome.status is None else json.loads(found[0] if found else b"{}")
 
 
 def wanted_setup(cluster: Cluster) -> Wanted:
@@ -45,7 +51,7 @@ def behind(wanted: Wanted, statuses: Statuses, parts: Collection[str] = ("users"
         return users or ("scripts" in parts and status.get("revision") != wanted["groups"][node.group])
 
     ours = {node: status for node, status in statuses.items() if node.group in wanted["groups"]}
-    return [node for node, status in ours.items() if status is not None and differs(node, status)]
+    return [node for node, status in ours.items() if status and differs(node, status)]
 
 
 def apply_setup(target: Target, say: Say, only_users: bool = False) -> None:
@@ -85,10 +91,11 @@ def _wanted(target: Target) -> Wanted:
 
 
 def _silence(statuses: Statuses) -> HyperPodError | None:
-    if not (silent := [node for node, status in statuses.items() if status is None]):
+    if not (silent := [node for node, status in statuses.items() if not status]):
         return None
     return HyperPodError(
-        f"{_named(silent)} did not answer and may be out of date", "see `hp nodes`, then run `hp nodes apply`"
+        f"{_named(silent)} did not report a finished set-up and may be out of date",
+        "see `hp nodes`, then run `hp nodes apply`",
     )
 
 

@@ -80,7 +80,7 @@ def _remote_sql(settings: Settings, statements: str) -> str:
 
 def _last_job(sql: Callable[[str], str]) -> int:
     """A new controller must not give out the job ids that the history already holds."""
-    table = f"{values(read_file(SLURM_CONF))['clustername'].lower()}_job_table"
+    table = f"{values(read_file(SLURM_CONF)).get('clustername', '').lower()}_job_table"
     if table not in sql(f"SHOW TABLES FROM {DATABASE}").split():
         return 0
     return int(sql(f"SELECT COALESCE(MAX(id_job), 0) FROM {DATABASE}.`{table}`"))

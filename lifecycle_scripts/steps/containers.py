@@ -46,15 +46,15 @@ def place_storage(node: Node) -> None:
     disk = next((path for path in (NVME, VOLUME) if os.path.ismount(path)), ROOT_DISK)
     node.status.container_storage = str(disk)
     node.say(f"containers are stored under {disk}")
+    folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
+    changed = write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
+    start("hyperpod-kit-storage", restart=changed)
     if found["enroot"]:
-        folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
-        changed = write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
-        start("hyperpod-kit-storage", restart=changed)
         write_file(ENROOT_CONF, enroot_conf(read_file(ENROOT_CONF), disk))
     if found["docker"] and disk != ROOT_DISK:
         try:
             _move_docker(disk)
-        except StepError as error:  # Slurm's containers do not need Docker
+        except (StepError, json.JSONDecodeError) as error:  # Slurm's containers do not need Docker
             node.warn(f"Docker's storage is not on {disk}: {error}")
 
 

@@ -33,7 +33,7 @@ def wait_for_configuration(node: Node) -> None:
 
 
 def names_controller(conf: str, address: str) -> bool:
-    return bool(re.search(rf"(?im)^\s*SlurmctldHost=\S*(?<![\d.]){re.escape(address)}(?![\d.])", conf))
+    return bool(re.search(rf"(?im)^\s*SlurmctldHost=\S*(?<![\d.]){address.replace('.', '[.-]')}(?![\d.])", conf))
 
 
 def start_controller(node: Node) -> None:

@@ -18,6 +18,7 @@ PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
     ("conf", "named"),
     [
         ("ClusterName=a\nSlurmctldHost=ip-10-0-0-1(10.0.0.1)\n", True),
+        ("SlurmctldHost=ip-10-0-0-1\n", True),
         ("SlurmctldHost=ip-10-0-0-12(10.0.0.12)\n", False),
         ("#SlurmctldHost=x(10.0.0.1)\nNodeName=n NodeAddr=10.0.0.1\n", False),
     ],

@@ -15,6 +15,12 @@ CURRENT = {"revision": revisions(CLUSTER)["worker"], "users_revision": users_rev
 OLD_SCRIPTS, OLD_USERS = CURRENT | {"revision": "old"}, CURRENT | {"users_revision": "old"}
 
 
+def answer(node, status):
+    if not status:
+        return Outcome(node, None if status is None else 1)
+    return Outcome(node, 0, b"a greeting from .bashrc\n" + json.dumps({"version": 1, **status}, indent=2).encode())
+
+
 @pytest.fixture
 def cluster_of(monkeypatch):
     """A target whose nodes have these statuses, and the list of the waves in which they were updated."""
@@ -26,11 +32,7 @@ def cluster_of(monkeypatch):
 
         def run_on_nodes(_, argv, nodes, timeout=None):
             if argv[0] == "cat":
-                found = [statuses[node.instance_id] for node in nodes]
-                return [
-                    Outcome(n, None if s is None else 0, json.dumps(s).encode())
-                    for n, s in zip(nodes, found, strict=True)
-                ]
+                return [answer(node, statuses[node.instance_id]) for node in nodes]
             waves.append([node.label for node in nodes])
             return [Outcome(node, int(node.label == failing), b"time hyperpod-kit [hook:x] FAILED") for node in nodes]
 
@@ -65,11 +67,12 @@ def test_a_failure_on_the_controller_spares_the_workers(cluster_of):
     assert waves == [["head/1"]]
 
 
-def test_a_silent_node_is_never_taken_for_up_to_date(cluster_of):
-    (target, _), said = cluster_of({"gpus/1": None}), []
+@pytest.mark.parametrize("status", [None, {}])
+def test_a_silent_node_is_never_taken_for_up_to_date(cluster_of, status):
+    (target, _), said = cluster_of({"gpus/1": status}), []
     node_setup.catch_up(target, node_setup.wanted_setup(CLUSTER), said.append)
-    assert "gpus/1 did not answer" in said[0]
-    with pytest.raises(HyperPodError, match="gpus/1 did not answer"):
+    assert "gpus/1 did not report" in said[0]
+    with pytest.raises(HyperPodError, match="gpus/1 did not report"):
         node_setup.apply_setup(target, print)
 
 
