@@ -5,6 +5,7 @@ import signal
 from typing import NoReturn
 
 from hyperpod.access.connection import DEFAULT_USER, connect
+from hyperpod.access.lookup import by_name
 from hyperpod.target import Target
 
 
@@ -24,7 +25,8 @@ def log_in(
     if tty is None:
         # A terminal merges stderr into stdout and changes line ends, so a command whose output is kept gets none.
         tty = all(map(os.isatty, (0, 1, 2) if words else (0,)))
-    become(connect(target, node, user=user, identity=identity).ssh_command(remote_command(words), tty=tty))
+    connection = connect(by_name(target), node, user=user, identity=identity)
+    become(connection.ssh_command(remote_command(words), tty=tty))
 
 
 def become(argv: list[str]) -> NoReturn:

@@ -46,6 +46,11 @@ class Target:
         return self.file != DEFAULT_FILE or DEFAULT_FILE.exists()
 
     @property
+    def region_option(self) -> str | None:
+        """What --region said, which needs no cluster file."""
+        return self._region
+
+    @property
     def given_region(self) -> str | None:
         """None when it is left to the AWS profile. Unlike `region`, it never imports boto3."""
         return self._named[1]

@@ -17,6 +17,7 @@ from hyperpod.target import Target
 
 _VERSION = 1
 _RECENT_SECONDS = 30
+_LARGEST_REMEMBERED_FILE = 2**20
 _PARAMETERS = "provisioning_parameters.json"
 _API_ROLES = {"Controller": "controller", "Login": "login"}
 _CREDENTIAL_VARIABLES = (
@@ -74,6 +75,20 @@ def look_up_for(target: Target, selector: str | None) -> Directory:
             if time.time() - _cache(target).stat().st_mtime < _RECENT_SECONDS:
                 return directory
     return look_up(target)
+
+
+def by_name(target: Target) -> Target:
+    """The same cluster, without its file. While that is unchanged, a login is spared loading a YAML parser."""
+    if target.file is None or not target.file.is_file() or target.file.stat().st_size > _LARGEST_REMEMBERED_FILE:
+        return target
+    note = folder("lookups") / f"file.{digest(target.file.absolute())}"
+    content = digest(target.file.read_bytes(), target.region_option)
+    with suppress(FileNotFoundError, ValueError):
+        seen, name, region = json.loads(note.read_bytes())
+        if seen == content:
+            return Target(name, region, target.profile)
+    replace_file(note, json.dumps([content, target.name, target.given_region]).encode())
+    return target
 
 
 def sightings(name: str) -> Iterator[Directory]:

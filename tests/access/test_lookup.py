@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from hyperpod.access import connection, ssm
-from hyperpod.access.lookup import look_up, remembered
+from hyperpod.access.lookup import by_name, look_up, remembered
 from hyperpod.access.tunnel import locate
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
@@ -123,6 +123,15 @@ def test_a_wrong_account_or_region_is_named(elsewhere, fix):
     with pytest.raises(HyperPodError, match="last seen in account 111111111111, region us-west-2") as refused:
         look_up(FakeAws(exists=False, **elsewhere).target)
     assert fix in refused.value.fix
+
+
+def test_a_cluster_files_name_is_remembered_only_while_the_file_is_unchanged(tmp_path):
+    file = tmp_path / "cluster.yaml"
+    for name in ("aa", "bb"):
+        file.write_text(f"name: {name}\nregion: us-west-2\n")
+        first, second = by_name(Target(file=file)), by_name(Target(file=file))
+        assert (first.name, second.name, second.region, second.file) == (name, name, "us-west-2", None)
+    assert by_name(Target(region="eu-west-1", file=file)).region == "eu-west-1"
 
 
 def test_a_node_that_is_still_booting_says_so(monkeypatch):
