@@ -46,10 +46,8 @@ def leftovers(
     if as_json:
         print_json([{"cluster": r.cluster, "kind": r.kind, "id": r.id, "usd_per_hour": usd} for r, usd in priced])
     elif priced:
-        print_table(
-            ("cluster", "kind", "id", "an hour"),
-            [(r.cluster, r.kind, r.id, dollars(usd) if usd != 0 else "") for r, usd in priced],
-        )
+        rows = [(r.cluster, "" if usd == 0 else dollars(usd), str(r)) for r, usd in priced]
+        print_table(("cluster", "an hour", "resource"), rows)
     if not (delete and priced) or dry_run:
         say(bill.total(priced, inventory.denied))
         return

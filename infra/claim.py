@@ -8,11 +8,12 @@ from pulumi import dynamic
 
 from hyperpod.access.sshconfig import forget
 from hyperpod.aws.clusters import find_cluster
+from hyperpod.aws.cost import BILLING_KINDS
 from hyperpod.errors import HyperPodError, refuse_errors
 from hyperpod.stack.bill import what_remains
 from hyperpod.stack.changes import check_fixed, check_roles
 from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.inventory import FINDERS, take_inventory
+from hyperpod.stack.inventory import take_inventory
 from hyperpod.stack.sweep import sweep
 
 from .dynamic import Props, Provider, Resource, plain_errors, say
@@ -26,7 +27,7 @@ class ClaimProvider(Provider):
                 refuse_errors(
                     [*check_fixed(_olds["fixed"], news["fixed"]), *check_roles(_olds["roles"], news["roles"])]
                 )
-                Deployment(**{**_olds["deployment"], "profile": news["deployment"]["profile"]}).aws  # noqa: B018
+                Deployment(**_olds["deployment"]).refuse_account(news["deployment"]["account"])
             owner = _olds["deployment"]["owner"] if _olds else secrets.token_hex(8)
             news = {**news, "deployment": {**news["deployment"], "owner": owner}}
             if not _olds:
@@ -44,7 +45,7 @@ class ClaimProvider(Provider):
 
 def _refuse_taken_name(deployment: Deployment) -> None:
     where = f"account {deployment.account}, region {deployment.region}"
-    if left := take_inventory(deployment.aws, deployment.name, kinds=list(FINDERS)[:5]).resources:
+    if left := take_inventory(deployment.aws, deployment.name, kinds=("cluster", *BILLING_KINDS)).resources:
         raise HyperPodError(
             f"another stack made {left[0]} under the name {deployment.name} in {where}",
             "use that stack or another `name`; if its state is lost, run `hp leftovers --delete`, which saves the data",

@@ -52,7 +52,10 @@ def admit(target: Target, cluster: Cluster) -> Admission:
     refuse_errors(check_changes(cluster, live))
     # A zone that we chose stays, even when a new instance type would have led to another.
     zone = live.zone if live.zone and not cluster.zone else choose_zone(aws, cluster)
-    findings = [*preflight(aws, cluster, zone, paused=live.paused), *_check_dropped(target, dropped_links(cluster, live, bucket))]
+    findings = [
+        *preflight(aws, cluster, zone, paused=live.paused),
+        *_check_dropped(target, dropped_links(cluster, live, bucket)),
+    ]
     notes = refuse_errors(findings)
     counts = {group.name: group.count for group in cluster.groups}
     if live.cluster and live.cluster["ClusterStatus"] == "InService" and (smaller := shrinking(live.cluster, counts)):

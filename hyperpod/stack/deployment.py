@@ -24,15 +24,18 @@ class Deployment:
     owner: str  # random; the value of OWNER_TAG on all that this deployment made
     profile: str = ""
 
+    def refuse_account(self, account: str) -> None:
+        """In another account everything would look deleted, and Pulumi would forget a cluster that still bills."""
+        if account != self.account:
+            raise HyperPodError(
+                f"cluster {self.name} is in AWS account {self.account}, but you are logged in to {account}",
+                "choose that account's profile with --profile or AWS_PROFILE",
+            )
+
     @property
     def target(self) -> Target:
         target = _target(self.name, self.region, self.profile)
-        # In another account everything would look deleted, and Pulumi would forget a cluster that still bills.
-        if target.aws.account != self.account:
-            raise HyperPodError(
-                f"cluster {self.name} is in AWS account {self.account}, but you are logged in to {target.aws.account}",
-                "choose that account's profile with --profile or AWS_PROFILE",
-            )
+        self.refuse_account(target.aws.account)
         return target
 
     @property

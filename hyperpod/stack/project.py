@@ -2,17 +2,20 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 from hyperpod.config.identity import read_identity
-from hyperpod.config.text import read_text
+from hyperpod.config.text import read_text, replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.stack import pulumi_cli
 from hyperpod.stack.pulumi_cli import Pulumi, PulumiError
 from hyperpod.target import DEFAULT_FILE
 
 _PROGRAM_MODULE = "hyperpod.infra.program"
+_PROJECT = "name: hyperpod\ndescription: A Slurm cluster on HyperPod\nruntime:\n  name: python\n"
+_VENV = re.compile(r'  options:\n    virtualenv: ("/.*")\n(?!    )')
 
 
 def project_folder(cluster_file: Path) -> Path:
@@ -21,12 +24,15 @@ def project_folder(cluster_file: Path) -> Path:
     return folder if cluster_file.name == DEFAULT_FILE.name else folder / ".hyperpod" / cluster_file.name
 
 
+def _venv_option() -> str:
+    """Pulumi must find this package even where it is installed out of sight, as pipx does it."""
+    return f"  options:\n    virtualenv: {json.dumps(sys.prefix)}\n" if sys.prefix != sys.base_prefix else ""
+
+
 def project_files(cluster_file: Path) -> dict[str, str]:
-    # Pulumi must find this package even where it is installed out of sight, as pipx does it.
-    venv = f"  options:\n    virtualenv: {json.dumps(sys.prefix)}\n" if sys.prefix != sys.base_prefix else ""
     path = json.dumps(os.path.relpath(cluster_file.absolute(), project_folder(cluster_file)))
     return {
-        "Pulumi.yaml": f"name: hyperpod\ndescription: A Slurm cluster on HyperPod\nruntime:\n  name: python\n{venv}",
+        "Pulumi.yaml": _PROJECT + _venv_option(),
         "__main__.py": f"from {_PROGRAM_MODULE} import deploy\n\ndeploy({path})\n",
     }
 
@@ -45,6 +51,10 @@ def _write_project(cluster_file: Path) -> Path:
     for name, text in reversed(files.items()):
         if not (folder / name).exists():
             (folder / name).write_text(text)
+    project = read_text(folder / "Pulumi.yaml")
+    if (named := _VENV.search(project)) and not Path(json.loads(named[1])).exists():
+        # The folder came from another machine, or hp was installed anew. That must not block a teardown.
+        replace_file(folder / "Pulumi.yaml", project.replace(named[0], _venv_option()).encode())
     return folder
 
 

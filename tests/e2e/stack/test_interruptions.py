@@ -54,12 +54,6 @@ def subject(request, small):
     return small("i" + hashlib.sha256(request.node.name.encode()).hexdigest()[:8], up=False)
 
 
-def set_faults(subject, **switches):
-    """Calls are told apart by their access key, and states by the cluster's name."""
-    subject.sandbox.faults(scope=subject.name, **switches)
-    return {"AWS_ACCESS_KEY_ID": subject.name}
-
-
 def finish(subject, command, census):
     subject.sandbox.reset_faults()
     result = subject.hp(command, "--yes")
@@ -80,9 +74,9 @@ def test_an_interrupted_run_is_finished_by_the_next(subject, census, command, st
     if command == "down":
         subject.up()
         subject.node_exec("controller", "sh", "-c", "echo weights > /fsx/ubuntu/last.pt", user="ubuntu")
-    env = set_faults(subject, hold=[stage])
+    sandbox.faults(scope=subject.name, hold=[stage])
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    run = sandbox.popen("hp", command, "--yes", cwd=subject.folder, env=env, start_new_session=True, **quiet)
+    run = sandbox.popen("hp", command, "--yes", cwd=subject.folder, start_new_session=True, **quiet)
     sandbox.wait_for(lambda: any(held["scope"] == subject.name for held in sandbox.control("held")), seconds=300)
     os.killpg(run.pid, getattr(signal, how))
     if how == "SIGINT":  # one Ctrl-C waits for the steps under way
@@ -99,7 +93,8 @@ def test_an_interrupted_run_is_finished_by_the_next(subject, census, command, st
 
 @pytest.mark.parametrize(("fault", "then"), cases((fault, then) for fault in FAULTS for then in STAGES))
 def test_a_fault_of_aws_leaves_one_cluster_or_none(subject, census, fault, then):
-    first = subject.hp("up", "--yes", env=set_faults(subject, **FAULTS[fault]), check=False)
+    subject.sandbox.faults(scope=subject.name, **FAULTS[fault])
+    first = subject.hp("up", "--yes", check=False)
     assert first.returncode == (fault == "a create that fails"), first.stderr
     assert "Traceback" not in first.stderr
     if first.returncode:

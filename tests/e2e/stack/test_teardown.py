@@ -123,9 +123,16 @@ def test_teardown_waits_for_lingering_interfaces_and_names_a_foreign_one(small, 
 
 def test_an_existing_network_and_file_system_are_left_alone(new_cluster, census, sandbox):
     shop = build_workshop(sandbox.client, "borrowed")
+    fsx_id = sandbox.client("fsx").create_file_system(
+        FileSystemType="LUSTRE",
+        StorageCapacity=1200,
+        SubnetIds=[shop.subnet],
+        SecurityGroupIds=[shop.security_group],
+        LustreConfiguration={"DeploymentType": "PERSISTENT_2", "PerUnitStorageThroughput": 125},
+    )["FileSystem"]["FileSystemId"]
     cluster = new_cluster(
         "name: borrower\nregion: us-west-2\ngroups: [{name: controller, role: controller, type: ml.c5.xlarge}]\n"
-        f"network: {{subnet: {shop.subnet}, security_group: {shop.security_group}}}\nfsx: {{id: {shop.fsx_id}}}\n"
+        f"network: {{subnet: {shop.subnet}, security_group: {shop.security_group}}}\nfsx: {{id: {fsx_id}}}\n"
     )
     assert census("borrower") == {"cluster": 1, "role": 2, "scripts bucket": 1}
     write(cluster, "/fsx/ubuntu/last.pt", "weights")
@@ -133,7 +140,7 @@ def test_an_existing_network_and_file_system_are_left_alone(new_cluster, census,
     cluster.run(*DESTROY)
     assert census("borrower") == {}
     assert sandbox.client("ec2").describe_subnets(SubnetIds=[shop.subnet])["Subnets"]
-    assert (sandbox.folder / "fsx" / shop.fsx_id / "ubuntu/last.pt").read_text() == "weights\n"
+    assert (sandbox.folder / "fsx" / fsx_id / "ubuntu/last.pt").read_text() == "weights\n"
 
 
 def test_the_state_that_version_0_1_stored_can_still_be_destroyed(small, sandbox, tmp_path):

@@ -79,3 +79,10 @@ def test_both_buckets_are_private_encrypted_and_tls_only(resources, sandbox):
         (statement,) = json.loads(s3.get_bucket_policy(Bucket=bucket)["Policy"])["Statement"]
         assert (statement["Effect"], statement["Condition"]["Bool"]["aws:SecureTransport"]) == ("Deny", "false")
     assert s3.get_bucket_versioning(Bucket=data)["Status"] == "Enabled"
+
+
+def test_the_documented_login_policy_is_enough_to_log_in_and_list_jobs(cluster, undocumented, tmp_path):
+    env = {"AWS_ACCESS_KEY_ID": "newcomer", "HP_HOME": str(tmp_path / "home")}
+    cluster.hp("ssh", "--", "true", env=env)
+    cluster.hp("job", "list", env=env)
+    assert undocumented("newcomer", 1) == set()
