@@ -29,7 +29,7 @@ lint: setup
 	grep -rlIE --exclude='*.py' '^#!.*\b(ba)?sh$$' $(SOURCE) .ci benchmarks examples scripts tests | xargs shellcheck
 
 test: lint
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-full: lint
-	$(BIN)/pytest --numprocesses 3 --full
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --full

@@ -136,7 +136,7 @@ class RestoreSummary(Report):
         return self.count("restored").files
 
     def lines(self) -> list[str]:
-        present = f"; {self.count('present').files:,} were there already" if "present" in self.counts else ""
+        present = f"; already there: {self.count('present')}" if "present" in self.counts else ""
         headings = {
             "set aside": "An older file had the name, and is now beside it as NAME.before-restore",
             "kept": "Not restored, because a newer file has the name",

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-HOME = Path("/var/lib/hyperpod-kit/save")
+HOME = Path("/var/lib/hyperpod-kit-save")
 REPORT_SECONDS = 5
 
 

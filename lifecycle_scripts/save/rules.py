@@ -19,6 +19,7 @@ _SECRETS = r"""
 _CACHES = rf"""
     __pycache__/[^/]*\.pyc | \.cache/(pip|uv|hyperpod-kit|fontconfig|matplotlib|torch_extensions)/
     | \.cache/huggingface/(hub/(models|datasets)--[^/]*/blobs|hub/\.locks|xet)/
+    | \.ssh/hyperpod-kit_known_hosts  # the next cluster's nodes have other keys at the same addresses
     | \.triton/cache/ | \.nv/ComputeCache/ | \.npm/_cacache/ | (\.conda|(ana|mini)conda3|miniforge3)/pkgs/
     | \.(vscode|cursor)-server/(bin|cli|extensions|data/logs)/ | {re.escape(DRAFT_PREFIX)}[0-9a-f]{{16}}
 """

@@ -78,7 +78,8 @@ class Provider(ResourceProviderServicer):
             if name in kinds
         }
         config = to_terraform(shape, settings | CONFINED)
-        profiles = [Path(path).read_text() for name, path in self._aws_variables.items() if name.endswith("_FILE")]
+        files = [Path(path) for name, path in self._aws_variables.items() if name.endswith("_FILE")]
+        profiles = [file.read_text() for file in files if file.is_file()]
         self._configuration = json.dumps([config, self._aws_variables, profiles], sort_keys=True)
         self._terraform = self._pool.take(self._configuration) or self._start(config)
         return provider_pb2.ConfigureResponse(acceptSecrets=True, supportsPreview=True)

@@ -29,6 +29,7 @@ from hyperpod.lifecycle_scripts.save.workers import Worker
         ("ubuntu/.aws/credentials", "secret"),
         ("ubuntu/.config/enroot/.credentials", "secret"),
         ("ubuntu/.cache/pip/", "cache"),
+        ("ubuntu/.ssh/hyperpod-kit_known_hosts", "cache"),
         ("ubuntu/.cache/huggingface/hub/models--meta--llama/blobs/", "cache"),
         ("ubuntu/code/__pycache__/a.cpython-310.pyc", "cache"),
         ("ubuntu/.hyperpod/", None),
