@@ -22,6 +22,7 @@ class Placement(NamedTuple):
     gpus: int  # on each node
     efa: bool  # on every node that it may get
     time_limit: int | None
+    waits_for_repair: bool
     notes: list[str]
 
 
@@ -49,14 +50,14 @@ def place(spec: JobSpec, asked: Directives, survey: Survey) -> Placement:
         directives |= _ask_for_gpus(request, asked, nodes)
         if not nodes[0].gpus:
             notes.append("Slurm does not track this cluster's GPUs, so the job takes whole GPU nodes")
-    if sum(node.usable for node in nodes) < request.nodes:
+    if short := sum(node.usable for node in nodes) < request.nodes:
         idle = next(node for node in nodes if not node.usable)
         notes.append(
             f"the job will wait for nodes that are out of service, such as {idle.name} ({idle.reason or idle.state})"
         )
     efa = all((facts := survey.facts(node)) and facts.efa_devices for node in nodes)
     limit = request.time or survey.partitions[partitions[0]].longest
-    return Placement(directives, request.nodes, request.gpus, efa, limit, notes)
+    return Placement(directives, request.nodes, request.gpus, efa, limit, short, notes)
 
 
 def _read_request(spec: JobSpec, asked: Directives, survey: Survey) -> _Request:
@@ -105,8 +106,10 @@ def _known(lists: Iterable[str], survey: Survey) -> set[str]:
 def _workers(survey: Survey) -> list[SlurmNode]:
     """Slurm may list login nodes, kept drained, and for a while those of a group that was taken to zero."""
 
+    emptied = {"", *survey.empty_groups.values()} if survey.empty_groups else set()
+
     def gone(node: SlurmNode) -> bool:
-        return node.reason == "login node" or bool(survey.empty_groups and node.name not in survey.instance_types)
+        return node.reason == "login node" or survey.instance_type(node) in emptied
 
     return [node for node in survey.nodes if node.usable or not gone(node)]
 

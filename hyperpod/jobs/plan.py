@@ -5,7 +5,7 @@ import json
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperpod.errors import HyperPodError, UsageError
@@ -29,9 +29,10 @@ class Plan:
     needs: dict[str, str]  # paths that must exist, and what each is
     containers: bool
     notice: dict[str, str] | None
+    secrets: list[str]
+    waits_for_repair: bool
+    notes: list[str]
     sweep: dict[str, Any] | None = None
-    secrets: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     def scripts(self) -> str:
         return "\n".join(text for name, text in self.files.items() if name.endswith(("job.sbatch", "notice.sbatch")))
@@ -179,8 +180,9 @@ def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion
     notes = list(dict.fromkeys(note for run in runs for note in run.placement.notes))
     if survey.results.startswith(f"{survey.home}/"):
         notes.append(f"/fsx/results is not writable, so results go to {survey.results}, which may not reach S3")
+    short = any(run.placement.waits_for_repair for run in runs)
     containers = any(run.spec.container or "container-image" in run.placement.directives for run in runs)
-    return Plan(name, first.root, first.submission, files, jobs, needs, containers, notice, None, secrets, notes)
+    return Plan(name, first.root, first.submission, files, jobs, needs, containers, notice, secrets, short, notes)
 
 
 def _notice_directives(run: Run, survey: Survey) -> directives.Directives:

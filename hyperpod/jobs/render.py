@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hyperpod.errors import UsageError
 from hyperpod.jobs.directives import Directives
+from hyperpod.jobs.onnode import FAILURES
 from hyperpod.jobs.placement import Placement
 from hyperpod.jobs.quoting import directive, quote, shell_text, word
 from hyperpod.jobs.slurm import NOTICE_JOB, SLURM_BIN
@@ -154,7 +155,7 @@ def _folders(run: Run) -> Iterator[str]:
     if run.variables:
         yield 'exec >>"$HP_RUN_DIR/job.log" 2>&1'
     if run.spec.setup and not _container_flags(run, []):
-        yield "for disk in /opt/dlami/nvme /opt/sagemaker/tmp /opt/sagemaker /var/tmp; do [[ -w $disk ]] && break; done"
+        yield "for disk in /opt/{dlami/nvme,sagemaker}{/tmp,} /var/tmp; do [[ -w $disk ]] && break; done"
 
 
 def _exports(run: Run) -> Iterator[tuple[str, str]]:
@@ -221,11 +222,21 @@ def _task(run: Run) -> Iterator[str]:
         yield '    bash -c "$(declare -f setup); setup" || exit'
     if spec.setup:
         yield "setup"
-    if isinstance(spec.command, str):
-        yield f"exec bash -e -c {quote(shell_text(spec.command, run.variables))}"
+    if runs_once(spec) or run.placement.nodes == 1:
+        yield f"exec -- {_command(run)}"
     else:
-        program = map(quote, filter(None, (_interpreter(spec), run.script)))
-        yield " ".join(("exec --", *program, *(word(argument, run.variables) for argument in spec.command)))
+        yield "# srun stops the other nodes at a failure, and would report their status in place of its cause."
+        yield "trap : TERM"
+        yield f"(exec -- {_command(run)}) && exit"
+        yield f'status=$?; echo $status >>"$HP_RUN_DIR/{FAILURES}"; exit $status'
+
+
+def _command(run: Run) -> str:
+    spec = run.spec
+    if isinstance(spec.command, str):
+        return f"bash -e -c {quote(shell_text(spec.command, run.variables))}"
+    program = map(quote, filter(None, (_interpreter(spec), run.script)))
+    return " ".join((*program, *(word(argument, run.variables) for argument in spec.command)))
 
 
 def _container_flags(run: Run, names: list[str]) -> list[str]:

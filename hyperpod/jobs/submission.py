@@ -15,8 +15,10 @@ from typing import Any
 
 from hyperpod.access.connection import Connection, Unreachable
 from hyperpod.access.files import digest, folder, replace_file
+from hyperpod.aws.clusters import describe_cluster
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.checks import WEBHOOK
+from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Occasion, Plan, webhook_secret
 from hyperpod.jobs.remote import ask, is_outage
 from hyperpod.jobs.survey import Survey
@@ -53,7 +55,7 @@ def _new_stamp() -> str:
 
 def preview(connection: Connection, planner: Planner, notify: str | None, say: Say) -> str:
     survey = fresh_survey(connection)
-    plan = planner(Occasion(survey, connection.target.name, _new_stamp()))
+    plan = _plan_afresh(connection, planner, _new_stamp(), survey)
     missing = [name for name in _missing_secrets(plan, survey) if name != _made_secret(notify)]
     for note in (*plan.notes, *(f"there is no secret {name} yet" for name in missing)):
         say(f"note: {note}")
@@ -98,10 +100,10 @@ def _make_plan(
     if kept:
         with suppress(HyperPodError):  # nothing is refused on the word of an old survey
             plan = planner(Occasion(kept, connection.target.name, stamp))
-            if not _missing_secrets(plan, kept):
+            if not plan.waits_for_repair and not _missing_secrets(plan, kept):
                 return plan, kept
     survey = fresh_survey(connection)
-    plan = planner(Occasion(survey, connection.target.name, stamp))
+    plan = _plan_afresh(connection, planner, stamp, survey)
     missing = _missing_secrets(plan, survey)
     for name in missing:
         if name != _made_secret(notify):
@@ -112,6 +114,19 @@ def _make_plan(
         store_secret(connection, survey.secrets_folder, missing[0], notify, say)
         survey = fresh_survey(connection)
     return plan, survey
+
+
+def _plan_afresh(connection: Connection, planner: Planner, stamp: str, survey: Survey) -> Plan:
+    """When nodes are short, AWS is asked whether a group is paused: the cluster itself cannot be sure."""
+    target = connection.target
+    with suppress(NeverStarts):
+        if not (plan := planner(Occasion(survey, target.name, stamp))).waits_for_repair:
+            return plan
+    groups = describe_cluster(target.aws, target.name)["InstanceGroups"]
+    empty = {
+        group["InstanceGroupName"]: group.get("InstanceType", "") for group in groups if not group.get("TargetCount")
+    }
+    return planner(Occasion(survey._replace(empty_groups=empty), target.name, stamp))
 
 
 def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:

@@ -17,13 +17,13 @@ class Survey(NamedTuple):
     partitions: Mapping[str, Partition]
     default_partition: str | None
     instance_types: Mapping[str, str]  # by node
-    empty_groups: Mapping[str, str]  # their instance types
     home: str
     results: str
     shared: str
     secrets_folder: str
     secrets: Sequence[str]
     digest: int
+    empty_groups: Mapping[str, str] = {}  # their instance types; from AWS, and only when nodes are short
 
     @classmethod
     def from_reply(cls, reply: dict[str, Any]) -> "Survey":

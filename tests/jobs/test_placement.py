@@ -73,6 +73,12 @@ def test_what_could_never_start_is_refused_with_the_cause(occasion, cluster, job
         placed(occasion, cluster, job)
 
 
+def test_a_paused_groups_nodes_do_not_count_while_slurm_still_lists_them(occasion):
+    nodes = [node._replace(state="down") for node in occasion(groups="g").survey.nodes]
+    with pytest.raises(HyperPodError, match="paused or scaled to zero"):
+        placed(occasion, {"groups": "", "nodes": nodes}, {})
+
+
 def test_taking_whole_nodes_for_want_of_gres_is_said(occasion):
     assert "whole GPU nodes" in placed(occasion, {"gres": None}, {"gpus": 1}).notes[0]
 

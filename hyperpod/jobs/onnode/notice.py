@@ -16,7 +16,7 @@ from hyperpod.jobs.onnode import ledger, secrets, states
 from hyperpod.jobs.onnode.records import RECEIPT, locked
 from hyperpod.jobs.onnode.system import Refusal, SlurmError, slurm
 
-CLAIM = "notice.sent"
+CLAIM, SENT = ".notice-claim", "notice.sent"
 PAUSES = (1, 2, 5, 15, 30, 60, 60)
 
 
@@ -48,8 +48,7 @@ def deliver(folder: Path, pauses: tuple[int, ...] = PAUSES) -> bool:
     counts = ledger.in_words(ledger.current(folder.parent)) if receipt["ledger"] else ""
     text = compose(receipt, statuses, counts)
     try:
-        with open(folder / CLAIM, "x") as claim:
-            claim.write(text + "\n")
+        (folder / CLAIM).touch(exist_ok=False)
     except FileExistsError:
         return False
     try:
@@ -57,6 +56,7 @@ def deliver(folder: Path, pauses: tuple[int, ...] = PAUSES) -> bool:
     except NotDelivered:
         (folder / CLAIM).unlink()
         raise
+    (folder / SENT).write_text(text + "\n", encoding="utf-8")
     return True
 
 
@@ -70,12 +70,11 @@ def deliver_at_end(root: Path, folder: Path) -> None:
         pass  # the submission writes the receipt before it lets go
     # Slurm can start us while the last job is still COMPLETING, or while `hp job cancel` holds a claim that fails.
     for pause in PAUSES:
-        if deliver(folder):
-            return
+        with suppress(SlurmError):
+            if (folder / SENT).exists() or deliver(folder):
+                return
         time.sleep(pause)
-        if (folder / CLAIM).exists():
-            return
-    raise Refusal("the jobs are in the queue again, so no notice was posted")
+    raise Refusal("posted nothing: the jobs are in the queue again, or an earlier try may have arrived")
 
 
 def _post_patiently(notice: dict[str, str], text: str, pauses: tuple[int, ...]) -> None:

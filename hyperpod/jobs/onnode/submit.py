@@ -20,6 +20,7 @@ from hyperpod.jobs.onnode.system import (
     SlurmError,
     can_create,
     setting,
+    shared_home,
     slurm,
     user,
     write_whole,
@@ -29,32 +30,38 @@ from hyperpod.jobs.slurm import rows
 
 def submit(plan: dict[str, Any], digest: int, code: str | None, uploaded: str | None) -> dict[str, Any]:
     """The receipt; or a new survey, if the plan was made against a stale one."""
+    if not Path(plan["folder"]).exists() and (facts := survey())["digest"] != digest:
+        return {"survey": facts}
+    try:
+        return {"receipt": _submit_once(plan, code, uploaded)}
+    finally:
+        if uploaded:
+            Path(uploaded).unlink(missing_ok=True)
+
+
+def _submit_once(plan: dict[str, Any], code: str | None, uploaded: str | None) -> Any:
     folder, root = Path(plan["folder"]), Path(plan["root"])
     if not folder.exists():
-        if (facts := survey())["digest"] != digest:
-            return {"survey": facts}
         _check(plan)
     root.mkdir(parents=True, exist_ok=True)
     history_file().parent.mkdir(parents=True, exist_ok=True)
     with locked(root):  # a resent request waits here for the first to end
         if (folder / RECEIPT).exists():
-            return {"receipt": json.loads((folder / RECEIPT).read_text())}
+            return json.loads((folder / RECEIPT).read_text())
         try:
-            return {"receipt": _carry_out(plan, code, uploaded)}
+            return _carry_out(plan, code, uploaded)
         except (Refusal, OSError):
             with suppress(SlurmError):
                 _withdraw(folder)
             raise
-        finally:
-            if uploaded:
-                Path(uploaded).unlink(missing_ok=True)
 
 
 def _check(plan: dict[str, Any]) -> None:
-    for folder in (Path(plan["root"]), history_file().parent):
-        if not can_create(folder):
-            fix = f"choose another name if it is someone else's, or run: sudo install -d -o {user()} {folder}"
-            raise Refusal(f"{user()} cannot write to {folder}, and jobs need a folder that all nodes share", fix)
+    if not can_create(home := shared_home()):
+        message = f"jobs need a folder that all nodes share, but {user()}'s home is local and {home} is not writable"
+        raise Refusal(message, f"run: hp ssh -- sudo install -d -o {user()} {home}")
+    if not can_create(Path(plan["root"])):
+        raise Refusal(f"{plan['root']} belongs to someone else", "choose another name or --tag")
     for path, what in plan["needs"].items():
         if not Path(path).exists():
             raise Refusal(f"{what} {path} does not exist on the cluster")

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.jobs.onnode import ledger, secrets, streams
+from hyperpod.jobs.onnode import FAILURES, ledger, secrets, streams
 from hyperpod.jobs.onnode.records import EVENTS, newest_first
 from hyperpod.jobs.onnode.states import OUT_OF_TIME, STOPPED
 from hyperpod.jobs.onnode.system import ARCHIVE, SlurmError, setting, slurm
@@ -42,6 +42,7 @@ class Attempt:
         array = env.get("SLURM_ARRAY_JOB_ID")
         self.job = f"{array}_{env['SLURM_ARRAY_TASK_ID']}" if array else env["SLURM_JOB_ID"]
         self.nodes, self.restarts = int(env["SLURM_JOB_NUM_NODES"]), int(env.get("SLURM_RESTART_COUNT", 0))
+        self.failures = Path(env["HP_RUN_DIR"], FAILURES)
         self.stopped = False  # by Slurm: cancelled, timed out or requeued
 
     def note(self, state: str, **details: Any) -> None:
@@ -53,7 +54,8 @@ class Attempt:
 
     def run(self, argv: Sequence[str], secret_names: Sequence[str], log: Path | None) -> int:
         values = {name: secrets.read(name) for name in secret_names}
-        resumed = self._times_warned()
+        resumed, start = self._times_warned(), time.monotonic()
+        self.failures.unlink(missing_ok=True)
         with _copying_output(log, list(values.values())):
             if self.restarts:
                 say(f"attempt {self.restarts + 1} of job {self.job}")
@@ -66,7 +68,7 @@ class Attempt:
             self._remove_local_folder()
         # A program may answer SIGTERM by saving and exiting 0. That is not done.
         outcome = STOPPED if self.stopped else status
-        self.note("failed" if outcome else "done", status=outcome)
+        self.note("failed" if outcome else "done", status=outcome, seconds=int(time.monotonic() - start))
         return status
 
     def _times_warned(self) -> int:
@@ -145,6 +147,9 @@ class Attempt:
 
     def _judge(self, returncode: int) -> int:
         """The exit status. The survivors of a dead node often fail before Slurm notices: that is no real failure."""
+        with suppress(OSError, ValueError, IndexError):
+            returncode = returncode and int(self.failures.read_text().split()[0])
+            self.failures.unlink()
         if returncode and not self.stopped and self.restarts < self.resume + MOST_NODE_FAULTS:
             with suppress(SlurmError):
                 if faulty := self._faulty_node():

@@ -30,7 +30,6 @@ def survey() -> dict[str, Any]:
             for group in groups
             for instance in group.get("Instances") or ()
         },
-        "empty_groups": {group["Name"]: group["InstanceType"] for group in groups if not group.get("Instances")},
         "home": str(shared_home()),
         "results": str(results),
         "shared": str(SHARED if SHARED.is_dir() else shared_home()),

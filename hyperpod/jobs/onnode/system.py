@@ -33,6 +33,8 @@ def slurm(*argv: str, cwd: str | None = None, timeout: float = 120) -> str:
         done = subprocess.run(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired:
         raise SlurmError(f"{argv[0]} gave no answer in {timeout:.0f} seconds", "run `hp doctor`") from None
+    except FileNotFoundError as error:
+        raise SlurmError(f"there is no {error.filename} on {os.uname().nodename}") from None
     if done.returncode:
         raise SlurmError(done.stderr.decode(errors="replace").strip() or f"{argv[0]} exited {done.returncode}")
     return done.stdout.decode(errors="replace")

@@ -25,7 +25,7 @@ export PET_RDZV_ID=$SLURM_JOB_ID
 task() {
     [[ -e /.hp-run/hp.pyz ]] || { echo 'hp: pyxis did not start the container' >&2; exit 1; }
     export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1
-    exec bash -e -c nvidia-smi
+    exec -- bash -e -c nvidia-smi
 }
 
 auto_resume=$(srun --help | grep -q -e --auto-resume && echo --auto-resume=1)

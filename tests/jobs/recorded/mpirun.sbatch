@@ -15,7 +15,7 @@ hp=(/usr/bin/python3 -I /fsx/results/mpirun-20270102-030405-abcdef/hp.pyz)
 cd /fsx/ubuntu || exit
 export HP_RUN_DIR=/fsx/results/mpirun-20270102-030405-abcdef
 mkdir -p "$HP_RUN_DIR/checkpoints" || exit
-for disk in /opt/dlami/nvme /opt/sagemaker/tmp /opt/sagemaker /var/tmp; do [[ -w $disk ]] && break; done
+for disk in /opt/{dlami/nvme,sagemaker}{/tmp,} /var/tmp; do [[ -w $disk ]] && break; done
 export HP_CHECKPOINT_DIR="$HP_RUN_DIR/checkpoints"
 export HP_ATTEMPT=$((${SLURM_RESTART_COUNT:-0} + 1))
 export HP_LOCAL_DIR=$disk/hp-job-$SLURM_JOB_ID

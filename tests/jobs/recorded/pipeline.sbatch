@@ -26,7 +26,7 @@ export PET_RDZV_ID=$SLURM_JOB_ID
 
 task() {
     export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1
-    exec bash -e -c 'make data'
+    exec -- bash -e -c 'make data'
 }
 
 auto_resume=$(srun --help | grep -q -e --auto-resume && echo --auto-resume=1)

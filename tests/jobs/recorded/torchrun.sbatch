@@ -37,7 +37,10 @@ scontrol show hostnames | sed 's/$/ slots=4/' >"$HP_HOSTFILE"
 
 task() {
     export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1
-    exec -- torchrun train.py
+    # srun stops the other nodes at a failure, and would report their status in place of its cause.
+    trap : TERM
+    (exec -- torchrun train.py) && exit
+    status=$?; echo $status >>"$HP_RUN_DIR/.failures"; exit $status
 }
 
 auto_resume=$(srun --help | grep -q -e --auto-resume && echo --auto-resume=1)
