@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 SLURM_BIN = "/opt/slurm/bin"  # on the PATH of login shells only
 NOTICE_JOB = "hp-notice"  # the name of the small job that posts a notice when another has ended
 
-SINFO = ("sinfo", "--all", "--exact", "--noheader", "--format=%N|%P|%T|%c|%m|%G|%E")
+SINFO = ("sinfo", "--all", "--exact", "--noheader", "--format=%N|%P|%a|%l|%T|%c|%m|%G|%E")
 SQUEUE = ("squeue", "--all", "--noheader", "--format=%i|%u|%T|%N|%r|%j")
 _UNUSABLE = ("down", "drain", "fail", "future", "inval", "maint", "unknown")
 
@@ -70,7 +70,7 @@ def rows(output: str, columns: int) -> list[list[str]]:
 
 def parse_nodes(output: str) -> list[SlurmNode]:
     nodes: dict[str, SlurmNode] = {}
-    for names, partition, state, cpus, memory, gres, reason in rows(output, 7):
+    for names, partition, _, _, state, cpus, memory, gres, reason in rows(output, 9):
         gpus, gpu_type = parse_gpus(gres)
         word, why = re.split(r"[^a-z_]", state)[0], "" if reason == "none" else reason
         for name in hostlist.expand(names):
@@ -79,6 +79,11 @@ def parse_nodes(output: str) -> list[SlurmNode]:
                 name, word, partitions, int(cpus), int(memory), gpus, gpu_type, why, "*" not in state
             )
     return [nodes[name] for name in sorted(nodes)]
+
+
+def parse_partitions(output: str) -> dict[str, tuple[str, int | None]]:
+    """Each partition's state and time limit, from the same output. The default one's name ends in a star."""
+    return {name: (state, parse_duration(limit)) for _, name, state, limit, _ in rows(output, 5)}
 
 
 def parse_queue(output: str) -> list[QueuedJob]:

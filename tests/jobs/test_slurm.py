@@ -1,17 +1,19 @@
 import pytest
 
 from hyperpod.jobs.onnode import states
-from hyperpod.jobs.slurm import QueuedJob, SlurmNode, parse_duration, parse_nodes, parse_queue
+from hyperpod.jobs.slurm import QueuedJob, SlurmNode, parse_duration, parse_nodes, parse_partitions, parse_queue
 from hyperpod.jobs.status import JobStatus
 
 
 def test_a_node_in_two_partitions_is_listed_once():
     output = (
-        "n[1-2]|dev*|idle|48|380000|gpu:a100:8(S:0-1)|none\n"
-        "n3|dev*|down*|4|8000|(null)|Not responding | since noon\n"
-        "n[1-2]|ml.p4d.24xlarge|idle|48|380000|gpu:a100:8(S:0-1)|none\n"
+        "n[1-2]|dev*|up|infinite|idle|48|380000|gpu:a100:8(S:0-1)|none\n"
+        "n3|dev*|up|infinite|down*|4|8000|(null)|Not responding | since noon\n"
+        "n[1-2]|ml.p4d.24xlarge|up|1:00:00|idle|48|380000|gpu:a100:8(S:0-1)|none\n"
+        "|paused|up|infinite|n/a|0|0|(null)|none\n"
     )
     first, _, last = parse_nodes(output)
+    assert parse_partitions(output) == {"dev*": ("up", None), "ml.p4d.24xlarge": ("up", 3600), "paused": ("up", None)}
     assert first == SlurmNode("n1", "idle", ("dev", "ml.p4d.24xlarge"), 48, 380000, 8, "a100", "")
     assert last == SlurmNode("n3", "down", ("dev",), 4, 8000, 0, "", "Not responding | since noon", False)
     assert (first.usable, last.usable) == (True, False)

@@ -28,7 +28,7 @@ def answer(verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _handler(verb: str) -> Callable[..., Any]:
-    if verb in ("submit", "survey"):  # compiled on each call, so only when needed
+    if verb in ("submit", "survey"):  # their imports would slow every other request
         from hyperpod.jobs.onnode import submit, survey
 
         return submit.submit if verb == "submit" else survey.survey

@@ -10,21 +10,22 @@ from typing import Any
 
 from hyperpod.jobs.onnode import secrets
 from hyperpod.jobs.onnode.system import SHARED, SlurmError, can_create, secrets_folder, shared_home, slurm
-from hyperpod.jobs.slurm import SINFO, parse_duration, parse_nodes, rows
+from hyperpod.jobs.slurm import SINFO, parse_nodes, parse_partitions
 
 RESOURCES = Path("/opt/ml/config/resource_config.json")
 
 
 def survey() -> dict[str, Any]:
     groups = _instance_groups()
-    partitions = rows(slurm("sinfo", "--all", "--noheader", "--format=%P|%a|%l"), 3)
+    output = slurm(*SINFO)
+    partitions = parse_partitions(output)
     # Busy or idle makes no difference to a plan, and would make every copy stale.
-    nodes = [node._replace(state="idle", reason="") if node.usable else node for node in parse_nodes(slurm(*SINFO))]
+    nodes = [node._replace(state="idle", reason="") if node.usable else node for node in parse_nodes(output)]
     results = SHARED / "results" if can_create(SHARED / "results") else shared_home() / "results"
     facts = {
         "nodes": nodes,
-        "partitions": {name.rstrip("*"): [state, parse_duration(limit)] for name, state, limit in partitions},
-        "default_partition": next((name[:-1] for name, _, _ in partitions if name.endswith("*")), None),
+        "partitions": {name.rstrip("*"): partitions[name] for name in sorted(partitions)},
+        "default_partition": next((name[:-1] for name in partitions if name.endswith("*")), None),
         "instance_types": {
             "ip-" + str(instance.get("CustomerIpAddress")).replace(".", "-"): group["InstanceType"]
             for group in groups
