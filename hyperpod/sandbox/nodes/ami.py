@@ -23,14 +23,14 @@ _SLURM_CLIENTS = """
     sstat strigger
 """
 _FOLDERS = """
-    fsx opt/dlami/nvme opt/ml/config opt/sagemaker_cluster opt/slurm/bin usr/local/lib/slurm var/lib/ami
+    fsx opt/dlami/nvme opt/ml/config opt/sagemaker_cluster opt/slurm/bin usr/bin usr/local/lib/slurm var/lib/ami
     var/log/aws/clusters var/spool/slurmd var/spool/slurmctld
 """
 _BOOT = "etc/systemd/system/multi-user.target.wants"
 _LINKS = {
     "etc/slurm": "../opt/slurm/etc",
     "opt/slurm/include": "/usr/include",
-    "usr/bin/python3": f"{PYTHON_PREFIX}/bin/python3.10",
+    **dict.fromkeys(("usr/bin/python3", "usr/bin/python3.10"), f"{PYTHON_PREFIX}/bin/python3.10"),
     **{f"opt/slurm/sbin/{name}": f"/usr/sbin/{name}" for name in ("slurmctld", "slurmd", "slurmdbd")},
     **{f"usr/bin/{name}": f"/{_STAND_INS}/{name.replace('-', '_')}.py" for name in ("docker", "enroot", "nvidia-smi")},
     "usr/sbin/mount.lustre": f"/{_STAND_INS}/mount_lustre.py",
@@ -61,9 +61,9 @@ def lay_out(rack: Rack, image: Path) -> None:
     unwanted = shutil.ignore_patterns("__pycache__", "__init__.py")
     shutil.copytree(_HERE / "ami_files", layer, ignore=unwanted)
     shutil.copytree(_HERE / "stand_ins", layer / _STAND_INS, ignore=unwanted)
-    shutil.copy(_HERE.parent / "lustre/lfs", layer / "usr/bin/lfs")
     for folder in _FOLDERS.split():
         (layer / folder).mkdir(parents=True, exist_ok=True)
+    shutil.copy(_HERE.parent / "lustre/lfs", layer / "usr/bin/lfs")
     for path in (layer, *layer.rglob("*")):  # neither a wheel nor the user's umask keeps modes
         path.chmod(0o755 if path.is_dir() or path.read_bytes().startswith(b"#!") else 0o644)
     for name in _SLURM_CLIENTS.split():

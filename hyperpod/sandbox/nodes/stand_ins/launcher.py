@@ -26,7 +26,7 @@ def parse_value(text: str) -> Any:
 
 def as_json(token: str) -> str:
     if token.startswith('"'):
-        return json.dumps(token[1:-1].replace('\\"', '"').replace("\\${", "${"))
+        return json.dumps(token[1:-1].replace('\\"', '"'))
     is_literal = re.fullmatch(r"[][,]|null|true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?", token, re.IGNORECASE)
     return token.lower() if is_literal else json.dumps(token)
 
