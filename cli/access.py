@@ -135,9 +135,8 @@ def execute(
         stream.writelines(label + line + b"\n" for line in data.splitlines())
         stream.flush()
 
-    outcomes = run_on_nodes(
-        target, command, nodes=nodes, user=user, identity=identity, timeout=timeout, on_output=None if as_json else show
-    )
+    how: dict[str, Any] = {"user": user, "identity": identity, "timeout": timeout, "interruptible": True}
+    outcomes = run_on_nodes(target, command, nodes=nodes, on_output=None if as_json else show, **how)
     if as_json:
         print_json([outcome.as_json() for outcome in outcomes])
     if summary := failure_summary(outcomes):

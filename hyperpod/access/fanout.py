@@ -3,10 +3,10 @@
 import json
 import subprocess
 import tempfile
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,8 @@ from hyperpod.target import Target
 
 _RELAY = Path(__file__).with_name("relay.py")
 _DIRECT_AT_ONCE = 3
+# With no terminal there is no hang-up signal, so this watches for sshd to leave while the command still runs.
+_END_WITH_LOGIN = "(while kill -0 $$; do kill -0 $PPID || kill 0; sleep 1; done) </dev/null >/dev/null 2>&1 & "
 
 OnOutput = Callable[[Node, str, bytes], None]  # the node, "out" or "err", and whole lines where possible
 
@@ -57,40 +59,31 @@ def run_on_nodes(
     stdin: bytes = b"",
     timeout: float | None = None,
     on_output: OnOutput | None = None,
+    interruptible: bool = False,
 ) -> list[Outcome]:
     """An outcome per node, in order. With `on_output`, output goes there as it comes and is not kept.
 
     A node that the controller may not log in to, as where homes are not shared, gets an SSM session of its own.
+    A command outlives a lost connection or a time-out, as with ssh, unless it is `interruptible`.
     """
     if nodes is None or not all(node.hostname for node in nodes if node.running):
         listed = {node.instance_id: node for node in look_up_with_hostnames(target, user, identity).nodes}
         nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
     results = _Results(nodes, on_output)
+    line = (_END_WITH_LOGIN if interruptible else "") + shell_line(argv)
+    request = {"line": line, "stdin": stdin.decode("latin-1"), "timeout": timeout}
+    login = partial(connect, target, user=user, identity=identity)
     direct = [node for node in nodes if node.running and not node.hostname]
-    relayed = [node for node in nodes if node.hostname]
-    request = {"line": shell_line(argv), "stdin": stdin.decode("latin-1"), "timeout": timeout}
-    if relayed:
-        for instance, kind, value in _relay(
-            connect(target, "controller", user=user, identity=identity), relayed, request
-        ):
-            if kind == "refused" and results.nodes[instance].running:
-                direct.append(results.nodes[instance])
-            else:
-                results.record(instance, kind, value)
-
-    def run_directly(node: Node) -> None:
-        try:
-            connection = connect(target, node.instance_id, user=user, identity=identity)
-            done = connection.run(argv, stdin=stdin, check=False, timeout=timeout)
-        except HyperPodError as error:
-            results.record(node.instance_id, "lost", error.message)
-            return
-        results.record(node.instance_id, "out", done.stdout.decode("latin-1"))
-        results.record(node.instance_id, "err", done.stderr.decode("latin-1"))
-        results.record(node.instance_id, "exit", done.returncode)
-
+    for instance, kind, value in _relay(login("controller"), [node for node in nodes if node.hostname], request):
+        if kind == "refused" and results.nodes[instance].running:
+            direct.append(results.nodes[instance])
+        else:
+            results.record(instance, kind, value)
     with ThreadPoolExecutor(_DIRECT_AT_ONCE) as pool:
-        list(pool.map(run_directly, direct))
+        run = partial(_run_directly, argv=argv, stdin=stdin, timeout=timeout)
+        for node, events in zip(direct, pool.map(run, (login(node.instance_id) for node in direct)), strict=True):
+            for kind, value in events:
+                results.record(node.instance_id, kind, value)
     return [results.outcome(node) for node in nodes]
 
 
@@ -112,16 +105,14 @@ class _Results:
         self._on_output = on_output
         self._output: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
         self._endings: dict[str, int | str] = {}
-        self._lock = threading.Lock()
 
     def record(self, instance: str, kind: str, value: Any) -> None:
-        with self._lock:
-            if kind not in ("out", "err"):
-                self._endings[instance] = value
-            elif self._on_output:
-                self._on_output(self.nodes[instance], kind, value.encode("latin-1"))
-            else:
-                self._output[instance, kind] += value.encode("latin-1")
+        if kind not in ("out", "err"):
+            self._endings[instance] = value
+        elif self._on_output:
+            self._on_output(self.nodes[instance], kind, value.encode("latin-1"))
+        else:
+            self._output[instance, kind] += value.encode("latin-1")
 
     def outcome(self, node: Node) -> Outcome:
         stdout, stderr = (bytes(self._output[node.instance_id, kind]) for kind in ("out", "err"))
@@ -131,7 +122,19 @@ class _Results:
         return Outcome(node, None, stdout, stderr + (ending if node.running else not_connected(node).message).encode())
 
 
+def _run_directly(
+    connection: Connection, argv: Sequence[str], stdin: bytes, timeout: float | None
+) -> list[tuple[str, object]]:
+    try:
+        done = connection.run(argv, stdin=stdin, check=False, timeout=timeout)
+    except HyperPodError as error:
+        return [("lost", error.message)]
+    return [("out", done.stdout.decode("latin-1")), ("err", done.stderr.decode("latin-1")), ("exit", done.returncode)]
+
+
 def _relay(controller: Connection, nodes: Sequence[Node], request: dict[str, Any]) -> Iterator[list[Any]]:
+    if not nodes:
+        return
     argv, source = python_command(_RELAY)
     with (
         tempfile.TemporaryFile() as errors,

@@ -4,11 +4,11 @@ import fcntl
 import hashlib
 import os
 import stat
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hyperpod.config.text import replace_file as replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.home import home
 
@@ -35,18 +35,6 @@ def socket_folder() -> Path:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise HyperPodError(f"{path} is not a private folder of yours", "remove it, or set HP_HOME to a short path")
     return path
-
-
-def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    try:
-        draft.touch(mode=0o600)
-        draft.write_bytes(content)
-        draft.chmod(mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

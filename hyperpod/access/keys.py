@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.access.files import digest, folder, locked, replace_file
+from hyperpod.access.files import digest, folder, locked
+from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
 
 _PUBLIC_KEY = re.compile(r"^[ \t]*((?:ssh|ecdsa|sk)-[\w@.-]+)[ \t]+(AAAA[A-Za-z0-9+/]+={0,2})(?=\s|$)", re.MULTILINE)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.access.directory import Directory, Node, hostname_of, numbered
-from hyperpod.access.files import digest, folder, replace_file
+from hyperpod.access.files import digest, folder
 from hyperpod.aws.clusters import Description, find_cluster, list_nodes
 from hyperpod.aws.session import Aws, error_code
+from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -46,7 +47,7 @@ def look_up(target: Target) -> Directory:
     hostnames = {node.instance_id: node.hostname for node in earlier.nodes} if earlier else {}
     nodes = [_node(summary, hostnames) for summary in list_nodes(target.aws, arn) if summary.get("InstanceId")]
     groups = dict.fromkeys((group["InstanceGroupName"] for group in description["InstanceGroups"]), "")
-    directory = Directory(target.name, arn, description["ClusterStatus"], groups, tuple(nodes))
+    directory = Directory(description["ClusterName"], arn, description["ClusterStatus"], groups, tuple(nodes))
     if earlier and earlier.roles.keys() == groups.keys() and all(earlier.roles.values()):
         roles = earlier.roles  # a group's role can never change
     else:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from hyperpod.access import openssh
 from hyperpod.access.directory import Directory
-from hyperpod.access.files import folder, locked, replace_file
+from hyperpod.access.files import folder, locked
 from hyperpod.access.keys import choose_key
 from hyperpod.access.lookup import forget_lookups, look_up, sightings
 from hyperpod.access.tunnel import check_user
+from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -97,12 +98,12 @@ def with_include(config: bytes, line: bytes, include: bool) -> bytes:
 
 
 def _edit_user_config(include: bool) -> None:
-    path = user_config().resolve()  # it is often a link into a repository of dotfiles
+    path = user_config()
     before = path.read_bytes() if path.exists() else b""
     after = with_include(before, include_line().encode(), include)
     if after != before:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(path, after, path.stat().st_mode if path.exists() else 0o600)
+        replace_file(path, after)
 
 
 def _entry_path(name: str, region: str, account: str) -> Path:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from hyperpod.access import ssm
 from hyperpod.access.directory import Directory, Node, NoSuchNode
-from hyperpod.access.files import digest, folder, locked, replace_file
+from hyperpod.access.files import digest, folder, locked
 from hyperpod.access.keys import Key, public_keys
 from hyperpod.access.lookup import look_up_for, remembered
+from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.target import Target
 

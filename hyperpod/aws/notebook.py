@@ -4,7 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from hyperpod.access.files import folder, replace_file
+from hyperpod.access.files import folder
+from hyperpod.config.text import replace_file
 
 _VERSION = 1
 

@@ -68,6 +68,8 @@ def _check_credentials(target: Target) -> Check:
         aws = target.aws
     except HyperPodError:  # the cluster file is missing or broken, which is another check's to say
         aws = Aws(profile=target.profile)
+    if not aws.region:  # they are the same in any
+        aws = Aws("us-east-1", target.profile)
     return Check("ok", "credentials", aws.identity["Arn"])
 
 

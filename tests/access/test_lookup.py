@@ -40,7 +40,8 @@ class FakeAws:
         self.calls.append("describe")
         if not self.exists:
             raise ClientError({"Error": {"Code": "ResourceNotFound"}}, "DescribeCluster")
-        return {"ClusterArn": self.arn, "ClusterStatus": "InService", "InstanceGroups": self.groups}
+        names = {"ClusterName": "ml", "ClusterArn": self.arn}
+        return names | {"ClusterStatus": "InService", "InstanceGroups": self.groups}
 
     def list_cluster_nodes(self, ClusterName, MaxResults, NextToken="0"):
         self.calls.append("list")

@@ -21,8 +21,11 @@ def test_exec_labels_output_sums_up_failures_and_opens_one_login(cluster, laptop
     assert done.returncode == 9
     assert me.new_calls().count("StartSession") == 2
 
-    late = json.loads(me.hp("exec", "--json", "--timeout", "0.5", "--", "sleep", "9", check=False).stdout)
+    late = json.loads(me.hp("exec", "--json", "--timeout", "0.5", "--", "sleep", "91.7", check=False).stdout)
     assert [(each["node"], each["status"]) for each in late] == [("workers/1", None), ("workers/2", None)]
+    cluster.sandbox.wait_for(
+        lambda: cluster.node_exec("workers", "pgrep", "-f", "^sleep 91.7", check=False).returncode, 30
+    )
 
 
 def test_a_foreign_cluster_with_no_shared_home_bucket_or_slurm_is_still_served(foreign, laptop):

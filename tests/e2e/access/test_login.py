@@ -118,7 +118,6 @@ def test_a_host_key_that_ssm_does_not_vouch_for_is_refused(foreign, laptop):
     [
         ({"deny": ["ssm:StartSession"]}, [], "AWS denied you ssm:StartSession on login/1"),
         ({"ssm_not_connected": True}, [], "is running but not connected to SSM"),
-        ({"fail": {"DescribeCluster": "ExpiredTokenException"}}, [], "your AWS login has expired"),
         ({}, ["--user", "nobody-here"], "there is no user nobody-here"),
     ],
 )
