@@ -136,7 +136,4 @@ def shell(
     if dry_run:
         print(shlex.join(command[command.index("srun") :]))
         return
-    status = client.connection.attach(command, tty)
-    if save and not status:
-        say(f"saved {save}; use it with --image {save}")
-    raise typer.Exit(status)
+    raise typer.Exit(client.connection.attach(command, tty))

@@ -1,12 +1,13 @@
 """A shell in a container on a worker, whose changes may be kept as a new image."""
 
 import os
-import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from hyperpod.data.progress import size_text
 from hyperpod.errors import HyperPodError
+from hyperpod.images.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.images.reference import check_name
 from hyperpod.images.resolve import resolve_image
 from hyperpod.images.store import Store, read_store
@@ -18,14 +19,15 @@ from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.jobs.survey import Survey
 
 # On the cluster, so that a dropped connection does not lose the work. mksquashfs writes its magic number last.
-_RUN_THEN_PUBLISH = """
+RUN_THEN_PUBLISH = """
 partial=$1 image=$2
 shift 2
 trap : HUP
 "$@"
 status=$?
 if [ "$(head -c 4 "$partial" 2>/dev/null)" = hsqs ]; then
-    chmod 644 "$partial" && mv -f "$partial" "$image" && rm -f "${image%.sqsh}.json" && exit $status
+    chmod 644 "$partial" && rm -f "${image%.sqsh}.json" && mv -f "$partial" "$image" &&
+        echo "saved $(basename "$image" .sqsh)" >&2 && exit $status
     echo "hp: the container is in $partial" >&2
 else
     rm -f "$partial"
@@ -37,12 +39,14 @@ exit $((status ? status : 1))
 
 def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool, save_to: str | None) -> list[str]:
     options = place(spec, directives.of_spec(spec), survey).directives
-    outside = [] if survey.home.startswith(f"{survey.shared}/") or survey.home == survey.shared else [survey.home]
+    folders = (
+        [survey.shared] if PurePosixPath(survey.home).is_relative_to(survey.shared) else [survey.shared, survey.home]
+    )
     options |= {
         "job-name": "shell",
         "ntasks": "1",
         "container-image": container.image,
-        "container-mounts": ",".join([*(f"{path}:{path}" for path in (survey.shared, *outside)), *container.mounts]),
+        "container-mounts": ",".join([*(f"{path}:{path}" for path in folders), *container.mounts, PROOF_MOUNT]),
         "container-workdir": survey.home,
         "container-writable": None,
         "no-container-mount-home": None,  # as root that would hide /root, and what is installed there would be lost
@@ -51,7 +55,7 @@ def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool,
     options |= ({"container-save": save_to} if save_to else {}) | ({"pty": None} if tty else {})
     flags = (f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items())
     home = ["env", "HOME=/root"] if container.root else []
-    return ["srun", *flags, *home, *spec.command]
+    return ["srun", *flags, *ONLY_INSIDE, *home, *spec.command]
 
 
 def shell_command(
@@ -68,15 +72,14 @@ def shell_command(
     """What to run on the cluster, with the user's terminal attached."""
     spec = replace(resources, command=command or ["bash"], container=container)
     check_job(spec)
-    store = read_store(client, for_writing=not dry_run) if save else None
-    target = _save_target(store, save, client.connection.user, overwrite) if store and save else None
+    target = save and _save_target(read_store(client, not dry_run), save, client.connection.user, overwrite)
     container = replace(container, image=resolve_image(client, container.image, dry_run))
     if not target:
         return srun_command(spec, container, client.survey(), tty, None)
     _check_room(read_store(client), container.image)
-    partial = f"{posixpath.dirname(target)}/.{save}.{os.urandom(4).hex()}.partial"
+    partial = f"{PurePosixPath(target).parent}/.{save}.{os.urandom(4).hex()}.partial"
     srun = srun_command(spec, container, client.survey(), tty, partial)
-    return ["sh", "-c", _RUN_THEN_PUBLISH, "sh", partial, target, *srun]
+    return ["sh", "-c", RUN_THEN_PUBLISH, "sh", partial, target, *srun]
 
 
 def _save_target(store: Store, name: str, user: str, overwrite: bool) -> str:

@@ -14,6 +14,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.jobs.client import Client
 from hyperpod.recipes.launchers import REPOSITORY, V1, V2, Launcher, launcher_for
 
+CACHE = ".cache/hyperpod-kit"  # in the user's shared home
 _ON_NODE = Path(__file__).with_name("launcher_on_node.py")
 
 
@@ -55,7 +56,7 @@ class Installation(NamedTuple):
     home: str
 
     def ask(self, verb: str, **arguments: object) -> Any:
-        place = {"folder": f"{self.home}/.cache/hyperpod-kit/recipes-{self.launcher.commit[:12]}"}
+        place = {"folder": f"{self.home}/{CACHE}/recipes-{self.launcher.commit[:12]}"}
         source = {"repository": REPOSITORY, "commit": self.launcher.commit, "python": self.launcher.oldest_python}
         request = {"verb": verb, "launcher": place | source, "arguments": arguments}
         return self.client.connection.call(_ON_NODE, request, name=f"the recipes launcher {self.launcher.version}")

@@ -5,11 +5,25 @@ from typing import Any, NamedTuple
 
 from hyperpod.errors import Finding, HyperPodError
 from hyperpod.jobs import hostlist
+from hyperpod.jobs.slurm import SlurmNode
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1
+
+_GPU_GB = {
+    "g4dn": 16,
+    "g5": 24,
+    "g6": 24,
+    "gr6": 24,
+    "g6e": 48,
+    "p4d": 40,
+    "p4de": 80,
+    "p5": 80,
+    "p5e": 141,
+    "p5en": 141,
+}
 
 
 class Pool(NamedTuple):
@@ -18,6 +32,10 @@ class Pool(NamedTuple):
     instance_type: str
     gpus: int  # on each
     nodes: list[str]
+
+    @property
+    def family(self) -> str:
+        return self.instance_type.removeprefix("ml.").partition(".")[0]
 
 
 class Fit(NamedTuple):
@@ -36,12 +54,17 @@ class Fit(NamedTuple):
         return f"{nodes}, {self.devices} device{'s' * (self.devices > 1)}{sharding}"
 
 
+def gpus_on(node: SlurmNode, survey: Survey) -> int:
+    """By its instance type, where Slurm does not track GPUs."""
+    return node.gpus or (facts.gpus if (facts := survey.facts(node)) else 0)
+
+
 def gpu_pools(survey: Survey, job: JobSpec) -> list[Pool]:
     """Those that the job's partition and lists of nodes allow, most GPUs to a node first."""
     included, excluded = _names(job.include_nodes), _names(job.exclude_nodes)
     pools: dict[tuple[str, int], list[str]] = {}
     for node in survey.nodes:
-        gpus = node.gpus or (facts.gpus if (facts := survey.facts(node)) else 0)
+        gpus = gpus_on(node, survey)
         in_partition = not job.partition or set(job.partition.split(",")) & set(node.partitions)
         if gpus and in_partition and node.name not in excluded and (not included or node.name in included):
             pools.setdefault((survey.instance_type(node), gpus), []).append(node.name)
@@ -118,9 +141,12 @@ def _check_sharding(run: RecipeRun, recipe: Recipe, fit: Fit, shard: int) -> Ite
     if (context := _degree(run, recipe, "context")) > shard:
         fix = "use more nodes, or override recipes.model.context_parallel_degree"
         yield Finding.error(f"context degree {context} is greater than shard degree {shard}", fix)
-    if not run.shard_degree and 2 * shard < recipe.get(SHARD_DEGREE):
-        message = f"the recipe shards the model over {recipe.get(SHARD_DEGREE)} GPUs; over {shard} it may not fit"
-        yield Finding.warning(message, "use more nodes")
+    # v1 names no instance types. Its recipes were tuned on p5, and those called p4_... on p4d.
+    tuned_on = _GPU_GB["p4d" if recipe.short_name.startswith("p4_") else "p5"]
+    tuned, here = tuned_on * recipe.get(SHARD_DEGREE), _GPU_GB.get(fit.pool.family, tuned_on) * shard
+    if 2 * here < tuned:
+        message = f"the recipe was tuned to shard the model over {tuned} GB of GPU memory, and may not fit in {here}"
+        yield Finding.warning(message)
 
 
 def verdict(recipe: Recipe, pools: Sequence[Pool]) -> tuple[bool, str]:
@@ -132,5 +158,5 @@ def verdict(recipe: Recipe, pools: Sequence[Pool]) -> tuple[bool, str]:
     if fit.nodes > len(fit.pool.nodes):
         return False, f"needs {fit.nodes} nodes"
     if any(check_fit(run, recipe, fit)):
-        return False, "other types only" if recipe.instance_types else "too few GPUs"
+        return False, "other types only" if recipe.instance_types else "less GPU memory"
     return True, f"{fit.nodes} {fit.pool.instance_type}"

@@ -7,11 +7,6 @@ _PLAIN = re.compile(r"[A-Za-z/][\w/.-]*", re.ASCII)
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
 
 
-def literal(text: str) -> str:
-    """Text in which OmegaConf will not look for `${...}`."""
-    return re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + r"\${", text)
-
-
 def spell(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(spell, value))}]"

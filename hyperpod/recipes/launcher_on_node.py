@@ -28,8 +28,9 @@ def run(*argv: str | Path, cwd: Path | None = None, retry: bool = False) -> str:
         if not done.returncode:
             return done.stdout
         time.sleep(pause)
+    doing = " ".join(Path(word).name for word in argv[:8] if "=" not in str(word))
     said = [line for line in (done.stderr or done.stdout).splitlines() if line and "HYDRA_FULL_ERROR" not in line]
-    sys.exit("\n".join([f"{Path(argv[0]).name} {argv[1]} exited with {done.returncode}", *said[-12:]]))
+    sys.exit("\n".join([f"{doing} exited with {done.returncode}", *said[-12:]]))
 
 
 def succeeds(*argv: str) -> bool:
@@ -81,10 +82,10 @@ class Launcher(NamedTuple):
         return Path(self.folder, "env-" + Path(self.interpreter()).name)
 
     def interpreter(self) -> str:
-        minors = (minor for minor in (sys.version_info.minor, 11, 12, 10, 13, 9) if [3, minor] >= self.python)
-        found = next(filter(None, (shutil.which(f"python3.{minor}") for minor in minors)), None)
-        if not found and list(sys.version_info[:2]) >= self.python:
+        if list(sys.version_info[:2]) >= self.python:
             return os.path.realpath(sys.executable)
+        minors = (minor for minor in (11, 12, 10, 13, 9) if [3, minor] >= self.python)
+        found = next(filter(None, (shutil.which(f"python3.{minor}") for minor in minors)), None)
         return found or sys.exit("it needs Python {}.{} or newer: update the cluster's software".format(*self.python))
 
     def fetch(self, into: Path) -> None:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
+from hyperpod.images.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.images.resolve import future_path, resolve_image
 from hyperpod.jobs.client import Client
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 from hyperpod.recipes import hydra
-from hyperpod.recipes.catalogue import Installation, Recipe
+from hyperpod.recipes.catalogue import CACHE, Installation, Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.fit import Fit, check_fit, fit_recipe, gpu_pools, setting
 from hyperpod.recipes.launchers import DEVICES, NODES, SHARD_DEGREE, V1, V2, image_for, launcher_for
@@ -75,10 +76,12 @@ class Launch:
             DEVICES: fit.devices,
             **({SHARD_DEGREE: fit.shard_degree} if fit.shard_degree else {}),
             launcher.keys["batch_size"]: run.batch_size or self.recipe.get(launcher.keys["batch_size"]),
-            **{launcher.keys[key]: hydra.literal(text) for key, text in texts.items() if text},
+            **{launcher.keys[key]: text for key, text in texts.items() if text},
             **dict(self._of_the_generation()),
-            "cluster.container_mounts": self.mounts(),
-            "cluster.srun_args": _SRUN,
+            # The trainer clones and deletes under its home, and would import the packages in the user's own.
+            "+env_vars.HOME": f"{self.survey.home}/{CACHE}/home",
+            "cluster.container_mounts": [*self.mounts(), PROOF_MOUNT],
+            "cluster.srun_args": [*_SRUN, *ONLY_INSIDE],  # they come just before its command
             "cluster.slurm_create_submission_file_only": True,
         }
         return [hydra.argument(key, value) for key, value in {**values, **run.overrides}.items()]
@@ -140,6 +143,11 @@ def check_launch(launch: Launch, missing: list[str], dry_run: bool) -> Iterator[
     for path in (launch.image_path, *launch.mounts()):
         if not re.fullmatch(r"[\w./+=@-]+", path, re.ASCII):
             yield Finding.error(f"the launcher cannot put {path!r} in its script", "rename it, without such characters")
+    for path in launch.paths:
+        if "${" in path:
+            yield Finding.error(
+                f"the trainer would take the ${{ in {path} for a variable", "write the path out in full"
+            )
     if not launch.image_path.endswith(".sqsh"):
         yield Finding.error(f"the launcher would hand {launch.image_path} to Docker", "rename it to end in .sqsh")
     if launch.run.job.resume and not launch.resumes:

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import termios
 from pathlib import Path
 
 import boto3
@@ -66,7 +67,7 @@ def test_what_root_installs_in_a_shell_outlives_it_and_is_not_removed_lightly(cl
     argv = ["hp", "image", "shell", "base:1", "--root", "--save", "with-tool"]
     with cluster.sandbox.popen(*argv, cwd=cluster.folder, stdin=follower, stdout=follower) as shell:
         os.write(leader, b"echo $(id -u) $(tty) >/usr/local/installed; exit\n")
-        assert "saved with-tool" in shell.communicate()[1]
+        shell.communicate()
     os.close(leader)
     os.close(follower)
     assert cluster.hp("image", "shell", "with-tool", "--", "cat /usr/local/installed").stdout.startswith("0 /dev/pts/")
@@ -128,14 +129,12 @@ def test_the_reference_flow_is_five_commands(sandbox, tmp_path):
     leader, follower = pty.openpty()
     # In a session of its own, the prompt reads this terminal and not that of whoever runs the tests.
     with sandbox.popen("hp", "recipe", "run", EXAMPLE, cwd=tmp_path, stdin=follower, start_new_session=True) as run:
-        said = ""
-        while not said.endswith("HF_TOKEN:") and (letter := run.stderr.read(1)):
-            said += letter
+        sandbox.wait_for(lambda: run.poll() is not None or not termios.tcgetattr(follower)[3] & termios.ECHO)
         os.write(leader, f"{TOKEN}\n".encode())
-        log, rest = run.communicate()
+        log, said = run.communicate()
     os.close(leader)
     os.close(follower)
-    assert run.returncode == 0, said + rest + log
+    assert run.returncode == 0, said + log
     assert "checked meta-llama/Meta-Llama-3-8B on 4 GPUs" in log
     hp("down", "--yes")
 

@@ -56,7 +56,7 @@ def test_the_second_generation_gets_its_own_keys_and_entry_point(survey_of):
         "recipes.training_config.training_args.training_dir=/fsx/results/out",
         "git.use_default=false",
         "+entry_module=amzn_awsllm_fine_tuning.train_hp",
-        "cluster.container_mounts=[/fsx,/home]",
+        'cluster.container_mounts=[/fsx,/home,"/dev/null:/.hp-container"]',
     } <= set(launch.arguments())
     assert not [argument for argument in launch.arguments() if argument.startswith("recipes.model.")]
     assert not launch.needs_token
@@ -72,11 +72,12 @@ def test_the_second_generation_gets_its_own_keys_and_entry_point(survey_of):
         ({"model": None}, LORA, "error: this recipe fine-tunes a model, and names none"),
         ({"overrides": {"+recipes.model.tensor_model_parallel_degree": 8}}, LORA, "tensor and expert degrees (8)"),
         ({"overrides": {"recipes.model.context_parallel_degree": 8}}, LORA, "error: context degree 8"),
-        ({"devices": 2}, LORA, "warning: the recipe shards the model over 8 GPUs; over 2"),
+        ({"devices": 2}, LORA, "warning: the recipe was tuned to shard the model over 320 GB"),
         ({"job": JobSpec(resume=2)}, LORA, "would start again from step 0"),
         ({"job": JobSpec(resume=2)}, LLMFT, "add `time:`"),
         ({"job": JobSpec(secrets=["WANDB_API_KEY"])}, LLMFT, "error: there is no secret WANDB_API_KEY"),
         ({"shard_degree": 4}, LLMFT, "error: llmft recipes have no shard degree"),
+        ({"train": "/fsx/${USER}/train"}, LLMFT, "for a variable"),
         ({"train": "/my data/train"}, LLMFT, "cannot put '/my data' in its script"),
     ],
 )
@@ -114,7 +115,7 @@ def test_a_recipe_is_listed_only_where_it_can_run(survey_of):
     assert judged(LORA, {G6E: 1}) == judged(LLMFT, {G6E: 1}) == (True, f"1 {G6E}")
     assert judged(LLMFT, {P5: 1}) == (False, "other types only")
     assert judged(large, {P5: 1}) == (False, "needs 2 nodes")
-    assert judged(LORA, {"ml.g5.xlarge": 1}) == (False, "too few GPUs")
+    assert judged(LORA, {"ml.g5.xlarge": 1}) == (False, "less GPU memory")
     assert judged(LORA, {"ml.c5.xlarge": 1}) == (False, "no GPU workers")
 
 
@@ -165,7 +166,6 @@ def test_a_file_saved_on_windows_with_nested_overrides_reads_like_a_plain_one(tm
         ("true", '"true"'),
         ("007", '"007"'),
         ('a,b="c"#d\\', r'"a,b=\"c\"#d\\"'),
-        (hydra.literal("/${HOME}"), r'"/\${HOME}"'),
         ([0.9, None, False, "a b"], '[0.9,null,false,"a b"]'),
     ],
 )

@@ -114,7 +114,8 @@ def drop_host_name(rack: Rack, address: str) -> None:
 
 def _compile_pyxis(rack: Rack) -> None:
     script = f"""
-        mount --mkdir -t overlay overlay -o lowerdir={NODES}/.ami:{IMAGE} /run/cc
+        mkdir /run/cc
+        mount -t overlay overlay -o lowerdir={NODES}/.ami:{IMAGE} /run/cc
         mount --bind {NODES}/.ami/usr/local/lib/slurm /run/cc/mnt
         TMPDIR=/mnt chroot /run/cc gcc -shared -fPIC -o /mnt/spank_pyxis.so /{_STAND_INS}/spank_pyxis.c
         TMPDIR=/mnt chroot /run/cc gcc -shared -fPIC -o /mnt/spank_auto_resume.so /{_STAND_INS}/spank_auto_resume.c

@@ -26,9 +26,10 @@ _FIRST_PROCESS = f"""
 set -e
 exec 3<"$1/nodes" 4<"$1/fsx" 5<"$2"  # opened first, since they may lie under /run
 mount -t tmpfs tmpfs /run
-mount --no-canonicalize --mkdir --bind /proc/self/fd/3 {NODES}
-mount --no-canonicalize --mkdir --bind /proc/self/fd/4 {FILE_SYSTEMS}
-mount --no-canonicalize --mkdir --bind /proc/self/fd/5 {IMAGE}
+mkdir {NODES} {FILE_SYSTEMS} {IMAGE}
+mount --no-canonicalize --bind /proc/self/fd/3 {NODES}
+mount --no-canonicalize --bind /proc/self/fd/4 {FILE_SYSTEMS}
+mount --no-canonicalize --bind /proc/self/fd/5 {IMAGE}
 ip link add {BRIDGE} up type bridge
 echo ready
 set +e
