@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from .host import StepError
 
 START_TLS = b"1.3.6.1.4.1.1466.20037"
+BUSY_OR_UNAVAILABLE = (51, 52)
 
 
 def check_bind(uri: str, dn: str, password: str, certificate: Path) -> None:
@@ -24,10 +25,17 @@ def check_bind(uri: str, dn: str, password: str, certificate: Path) -> None:
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of {uri} is not trusted ({error.verify_message}); check ldap.ca_certificate"
             raise StepError(cause) from None
+        except ssl.SSLEOFError:
+            raise
+        except ssl.SSLError as error:
+            raise StepError(f"TLS with {uri} failed ({error}); check its port and ldap.ca_certificate") from None
         bind = _element(0x02, b"\x03") + _element(0x04, dn.encode()) + _element(0x80, password.encode())
         with secure:
-            if code := _ask(secure, 2, _element(0x60, bind)):
-                raise StepError(f"{uri} refused {dn} with LDAP result {code}; check ldap.bind_dn and its secret")
+            code = _ask(secure, 2, _element(0x60, bind))
+    if code in BUSY_OR_UNAVAILABLE:
+        raise ConnectionError(f"LDAP result {code}")
+    if code:
+        raise StepError(f"{uri} refused {dn} with LDAP result {code}; check ldap.bind_dn and its secret")
 
 
 def _element(tag: int, content: bytes) -> bytes:

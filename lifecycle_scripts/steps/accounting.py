@@ -6,6 +6,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
 from ..log import hide
@@ -37,13 +38,22 @@ def start_accounting(node: Node) -> None:
     password = hide(_own_password())
     wait_for("the accounting database", lambda: sql(grants("%" if endpoint else "localhost", password)))
     template = read_file(SLURM_ETC / "slurmdbd.conf.template")
-    changed = write_file(DBD_CONF, dbd_conf(template, endpoint or "localhost:3306", password), 0o600, "slurm")
+    conf = dbd_conf(template, endpoint or "localhost:3306", password)
+    if values(conf)["storagehost"] != values(read_file(DBD_CONF)).get("storagehost"):
+        _forget_cluster_id()
+    changed = write_file(DBD_CONF, conf, 0o600, "slurm")
     write_units({"slurmdbd.service.d/hyperpod-kit.conf": KEEP_TRYING.format(seconds=2)})
     start("slurmdbd", restart=changed, wait=changed and is_active("slurmdbd"))  # or the old one would answer
     first_job = values(read_file(ACCOUNTING_CONF)).get("firstjobid") or str(_last_job(sql) + 1)
     text = accounting_conf(read_file(SLURM_CONF), read_file(ACCOUNTING_CONF), node.controller_ip, first_job)
     node.slurm_changed |= write_file(ACCOUNTING_CONF, text) or changed
     return wait_until_answering("slurmdbd", ["sacctmgr", "-n", "list", "cluster"])
+
+
+def _forget_cluster_id() -> None:
+    """Each database gives the cluster an id of its own, and slurmctld dies if it remembers another."""
+    state = values(read_file(SLURM_CONF)).get("statesavelocation", "/var/spool/slurmctld")
+    Path(state, "clustername").unlink(missing_ok=True)
 
 
 def _own_password() -> str:

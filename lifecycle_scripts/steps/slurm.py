@@ -45,6 +45,7 @@ def start_controller(node: Node) -> None:
     wait_until_answering("slurmctld", ["scontrol", "ping"])
     if stale:  # this reaches the workers too, and leaves running jobs alone
         run(["scontrol", "reconfigure"])
+        wait_until_answering("slurmctld", ["scontrol", "ping"])
 
 
 def wait_until_answering(daemon: str, question: list[str]) -> None:

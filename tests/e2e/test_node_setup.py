@@ -62,16 +62,17 @@ def test_changes_reach_running_nodes_and_leave_a_running_job_alone(new_cluster, 
     assert outdated_nodes(target) == []
 
     (cluster.folder / "mark.sh").write_bytes(b"#!/bin/bash\r\necho $HP_ROLE >> /root/marks\r\n[ -e /root/ok ]\r\n")
-    more = "users: [{name: bo, uid: 2002}]\nhooks: [{path: mark.sh, roles: [worker]}]\n"
+    more = "users: [{name: bo, uid: 2002}]\nhooks: [{path: mark.sh, roles: [worker]}]\naccounting: rds\n"
     cluster.file.write_text(cluster.file.read_text() + more)
     with pytest.raises(HyperPodError, match="run `hp up` first"):
         apply_setup(Target(file=cluster.file), print)
     cluster.up()
     target = Target(file=cluster.file)
     assert [shell(machine, "id -u", "bo") for machine in (head, worker)] == ["2002", "2002"]
-    assert outdated_nodes(target) == ["gpus/1"]
+    assert outdated_nodes(target) == ["head/1", "gpus/1"]
     with pytest.raises(HyperPodError, match=r"\[hook:mark.sh\] FAILED .* status 1"):
         apply_setup(target, print)
+    assert outdated_nodes(target) == ["gpus/1"]
     shell(worker, "touch /root/ok")
     apply_setup(target, print)
     assert outdated_nodes(target) == []
@@ -82,7 +83,9 @@ def test_changes_reach_running_nodes_and_leave_a_running_job_alone(new_cluster, 
     shell(worker, RERUN)
     assert worker.path("/root/marks").read_text() == "worker\nworker\n"
     shell(head, "touch go", "ubuntu")
-    sandbox.wait_for(lambda: shell(head, f"sacct -nPXD -j {job} -o state") == "COMPLETED")
+    sandbox.wait_for(lambda: shell(head, f"squeue -h -t all -j {job} -o %T") == "COMPLETED")
+    later = shell(head, "srun printenv SLURM_JOB_ID", "bo")
+    sandbox.wait_for(lambda: shell(head, f"sacct -nPX -j {later} -o account,state") == "users|COMPLETED")
 
 
 @pytest.fixture

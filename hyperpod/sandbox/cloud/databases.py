@@ -1,7 +1,9 @@
 """RDS: moto keeps the record, and a real MariaDB on a host of its own answers at the endpoint."""
 
 import json
+import secrets
 from contextlib import ExitStack
+from typing import Any
 
 from hyperpod.sandbox.cloud import mock
 from hyperpod.sandbox.cloud.calls import Call, Reply
@@ -26,10 +28,17 @@ class Rds:
     def create_db_instance(self, call: Call) -> Reply:
         with self.cloud.lock:
             reply = mock.forward(call)
-            if reply.status >= 400 or self.cloud.fleet.why_not or "ManageMasterUserPassword" not in call.params:
+            if reply.status >= 400:
                 return reply
             database = mock.backend("rds", call.region).databases[call.params["DBInstanceIdentifier"].lower()]
-            login = json.loads(database.master_user_secret.secret.secret_string)
+            # moto gives every database the same id, by which the provider then looks for it.
+            shared, database.dbi_resource_id = database.dbi_resource_id, f"db-{secrets.token_hex(13).upper()}"
+        if "ManageMasterUserPassword" in call.params and not self.cloud.fleet.why_not:
+            self._serve(database)
+        return reply._replace(body=reply.body.replace(shared.encode(), database.dbi_resource_id.encode()))
+
+    def _serve(self, database: Any) -> None:
+        login = json.loads(database.master_user_secret.secret.secret_string)
         self.cloud.fleet.start()
         stack = self._hosts[database.db_instance_identifier] = ExitStack()
         host = stack.enter_context(plain_host(self.cloud.folder, database.address))
@@ -37,7 +46,6 @@ class Rds:
         host.run(["systemctl", "start", "mariadb"])
         user, password = json.dumps(login["username"]), json.dumps(login["password"])
         host.run(["mysql"], input=f"GRANT {_PRIVILEGES} ON *.* TO {user} IDENTIFIED BY {password} WITH GRANT OPTION")
-        return reply
 
     def delete_db_instance(self, call: Call) -> Reply:
         with self.cloud.lock:
