@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.data.progress import count_text, printable, size_text
+from hyperpod.data.progress import count_files, count_text, printable, size_text
 from hyperpod.names import MOUNT
 from hyperpod.target import Target
 
@@ -58,7 +58,7 @@ def push(
     if dry_run:
         _print_actions("send", pushed.sent)
         _print_actions("delete", pushed.deleted)
-    sent, deleted = (sum(path[-1] != "/" for path in paths) for paths in (pushed.sent, pushed.deleted))
+    sent, deleted = count_files(pushed.sent), count_files(pushed.deleted)
     words = [
         f"{'Would send' if dry_run else 'Sent'} {count_text(sent)} ({size_text(pushed.size)}) to {pushed.destination}"
     ]

@@ -1,7 +1,7 @@
 """The part of a push that involves the running cluster: what is there before, and that everything arrives."""
 
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from hyperpod.data.lustre import Expected, Lustre, batches
@@ -16,12 +16,12 @@ class Arrival(NamedTuple):
     root: str  # the destination as a node sees it, with a trailing slash
     uid: int
 
-    def altered(self, paths: Iterable[str], export: bool) -> list[str]:
+    def altered(self, planned: Container[str], export: bool) -> list[str]:
         """Files that S3 has right but the cluster does not: their change or removal is not exported, or not yet.
 
         Where removals are exported, a missing file is more likely still to be imported, which a new upload would delay.
         """
-        files = (self._expected(path, just_sent=False) for path in paths)
+        files = (self._expected(path, just_sent=False) for path in self.source.tree if path not in planned)
         return [path.removeprefix(self.root) for path in self.lustre.altered(files, self.uid, count_gone=not export)]
 
     def wait(

@@ -42,7 +42,7 @@ class Origin(NamedTuple):
 def aws_for(target: Target, place: str) -> Aws:
     """An s3:// URL needs no cluster file."""
     if place.startswith(SCHEME):
-        return Aws(target._region or os.environ.get("AWS_REGION"), target.profile)
+        return Aws(target.region_option or os.environ.get("AWS_REGION"), target.profile)
     return target.aws
 
 

@@ -1,6 +1,6 @@
 """How long work tells of itself. The library only counts; the CLI draws."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 class Progress:
@@ -24,6 +24,11 @@ def size_text(size: float) -> str:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1024
     return f"{size:,.1f} TiB"
+
+
+def count_files(paths: Iterable[str]) -> int:
+    """Folders, whose paths end in a slash, are not counted."""
+    return sum(path[-1] != "/" for path in paths)
 
 
 def count_text(count: int, noun: str = "file") -> str:

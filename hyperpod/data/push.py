@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from hyperpod.data.arrival import Arrival
@@ -16,7 +17,7 @@ from hyperpod.data.lustre import Lustre, Space
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, Plan
 from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
-from hyperpod.data.progress import Progress, count_text, printable, size_text, some
+from hyperpod.data.progress import Progress, count_files, count_text, printable, size_text, some
 from hyperpod.data.s3 import S3, Task
 from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, head, put_bytes
 from hyperpod.data.tree import STATE, Excluded, Source, exclusion, name_problem, unimportable
@@ -155,20 +156,22 @@ class _Push:
         plan = comparison.make_plan(self.place.top, excluded, options.delete)
         self._check_way(plan)
         arrival = lustre and Arrival(lustre, source, self.place.on_cluster(url), self.owner.uid)
-        sent = {*plan.send, *plan.restamp}
         if arrival and space and self.place.link:
             check_room(space, self._size(plan.send) - plan.replaced, len(plan.send), options)
-            plan.send += arrival.altered((path for path in source.tree if path not in sent), self.place.link.export)
-            sent.update(plan.send)
+            plan.send += arrival.altered({*plan.send, *plan.restamp}, self.place.link.export)
         if not options.dry_run:
             self._carry_out(plan, self._size(plan.send))
             if arrival:
-                arrival.wait(sent, options.wait, lambda paths: self._resend_vanished(paths, plan), self.progress)
-                sent.update(plan.send)
-        unchanged = sum(path[-1] != "/" and path not in sent for path in source.tree)
-        where, deleted = self.place.on_cluster(url) + (source.single or ""), plan.in_the_way + plan.surplus
+                resend = partial(self._resend_vanished, plan)
+                arrival.wait({*plan.send, *plan.restamp}, options.wait, resend, self.progress)
+        sent = [*plan.send, *plan.restamp]
         return Pushed(
-            where, sorted(sent), self._size(plan.send), unchanged, deleted, bool(arrival) and not options.dry_run
+            destination=self.place.on_cluster(url) + (source.single or ""),
+            sent=sent,
+            size=self._size(plan.send),
+            unchanged=count_files(source.tree) - count_files(sent),
+            deleted=plan.in_the_way + plan.surplus,
+            visible=bool(arrival) and not options.dry_run,
         )
 
     def _size(self, paths: Sequence[str]) -> int:
@@ -195,7 +198,7 @@ class _Push:
                 "choose another destination, or pass --delete",
             )
 
-    def _resend_vanished(self, paths: list[str], plan: Plan) -> None:
+    def _resend_vanished(self, plan: Plan, paths: list[str]) -> None:
         """A removal on the cluster can be exported after the comparison found the object."""
 
         def look_for(path: str) -> Task:
@@ -205,7 +208,7 @@ class _Push:
         vanished: list[str] = []
         self.s3.run(map(look_for, paths[:1000]))
         self.s3.run(self._send(path, Plan()) for path in self.source.in_order(vanished))
-        plan.send += vanished
+        plan.send += set(vanished).difference(plan.send)
 
     def _carry_out(self, plan: Plan, size: int) -> None:
         large = [path for path in plan.send if self.source.entry(path).size > PART_SIZE] + [*plan.restamp]
