@@ -8,16 +8,16 @@ _WAITING_FOR = {
     "Priority": "waiting behind earlier jobs",
     "Resources": "waiting for free nodes",
     "Dependency": "waiting for another job to end",
-    "DependencyNeverSatisfied": "will never start: a job that it needs has failed",
-    "BeginTime": "waiting for its start time, or after a requeue",
+    "DependencyNeverSatisfied": "stuck: a job that it needs failed",
+    "BeginTime": "delayed by --begin or a requeue",
     "JobHeldUser": "held; `scontrol release` lets it go",
     "JobHeldAdmin": "held by an administrator",
     "JobArrayTaskLimit": "waiting for its earlier tasks",
     "PartitionDown": "its partition is down",
     "PartitionInactive": "its partition is inactive",
-    "PartitionConfig": "asks for more than its partition has",
-    "PartitionNodeLimit": "asks for more nodes than its partition has",
-    "PartitionTimeLimit": "asks for more time than its partition allows",
+    "PartitionConfig": "too large for its partition",
+    "PartitionNodeLimit": "too many nodes for its partition",
+    "PartitionTimeLimit": "too long for its partition",
     "BadConstraints": "no node meets its constraints",
     "InvalidAccount": "its account is not valid",
     "InvalidQOS": "its QOS is not valid",
@@ -26,10 +26,10 @@ _WAITING_FOR = {
     "Cleaning": "cleaning up after its last attempt",
 }
 _BY_PREFIX = {
-    ("ReqNodeNotAvail", "NodeDown", "Nodes required"): "its nodes are down, drained or reserved",
-    ("QOS", "Assoc", "Max"): "waiting under a usage limit ({})",
+    ("ReqNodeNotAvail", "NodeDown", "Nodes required"): "its nodes are down or reserved",
+    ("QOS", "Assoc", "Max"): "over the limit {}",
     ("launch failed", "launch_failed", "JobHoldMaxRequeue", "job_requeued_in_held", "job requeued in held"): (
-        "held after it failed to start or was requeued too often"
+        "held after failing to start"
     ),
 }
 

@@ -51,7 +51,7 @@ def status(tasks):
         (
             "7|u|PENDING||0:00|0|ReqNodeNotAvail, UnavailableNodes:n1|x",
             None,
-            "is pending: its nodes are down, drained or reserved",
+            "is pending: its nodes are down or reserved",
         ),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 import itertools
+import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -67,9 +68,12 @@ def list_jobs(last: int, everyone: bool) -> list[dict[str, Any]]:
     queued = states.in_queue(*([] if everyone else [f"--user={user()}"]))
     queued = [task for task in queued if task.name != NOTICE_JOB]
     active = {task.id.partition("_")[0] for task in queued if task.state not in states.ENDINGS}
-    recent = list(itertools.islice(newest_first(history_file()), last + len(active)))
+    history = newest_first(history_file())
+    recent = list(itertools.islice(history, last + len(active)))
     records: dict[str, dict[str, Any] | None] = {record["id"]: record for record in reversed(recent)}
-    records.update({job: submitted(job) for job in active - set(records)})
+    me = user()
+    if older := {task.id.partition("_")[0] for task in queued if task.user == me} & active - set(records):
+        records.update({record["id"]: record for record in reversed(list(history)) if record["id"] in older})
     found = states.tasks_by_job(records, queued)
     newest = sorted(found, key=lambda job: int(job.partition("+")[0]), reverse=True)
     shown = active | set([job for job in newest if job not in active][:last])
@@ -77,16 +81,16 @@ def list_jobs(last: int, everyone: bool) -> list[dict[str, Any]]:
 
 
 def find(name: str | None) -> list[str]:
-    """The jobs last submitted under a name, or last submitted at all."""
-    history = newest_first(history_file())
+    """The jobs last submitted under a name, and earlier ones that are still queued; with no name, the very last."""
+    history = list(newest_first(history_file(), json.dumps(name) if name else ""))
     latest = next((record for record in history if name in (None, record["name"], record["group"])), None)
     if latest is None:
         what = f"no job, sweep or pipeline named {name!r}" if name else "nothing"
         raise Refusal(f"{user()} has submitted {what}", "pass an id from `hp job list`")
-    if name not in (None, latest["group"]):
-        return [latest["id"]]
-    others = itertools.takewhile(lambda record: record["submission"] == latest["submission"], history)
-    return [record["id"] for record in (latest, *others)][::-1]
+    tasks = states.in_queue(f"--user={user()}") if name else []
+    queued = {(task.id.partition("_")[0], task.name) for task in tasks if task.state not in states.ENDINGS}
+    named = (record for record in reversed(history) if name in (None, record["name"], record["group"]))
+    return [r["id"] for r in named if r["submission"] == latest["submission"] or (r["id"], r["name"]) in queued]
 
 
 def statuses(jobs: list[str]) -> list[dict[str, Any]]:

@@ -165,11 +165,14 @@ class Attempt:
         return None
 
     def _requeue(self, why: str) -> None:
-        """Returns only if Slurm refuses, as it does for a job with --no-requeue."""
-        say(f"{why}: requeueing")
-        self.note("waiting")
+        """Returns only if the job is ending anyway, or Slurm refuses, as it does under --no-requeue."""
         self._remove_local_folder()
         try:
+            # Requeueing would bring back a job that someone has just cancelled.
+            if slurm("squeue", "-h", "-j", self.job, "-o", "%T").strip() != "RUNNING":
+                return
+            say(f"{why}: requeueing")
+            self.note("waiting")
             slurm("scontrol", "requeue", self.job)
         except SlurmError as error:
             if not self.stopped:  # else Slurm's SIGTERM has reached scontrol too
