@@ -47,6 +47,7 @@ def place_storage(node: Node) -> None:
     node.status.container_storage = str(disk)
     node.say(f"containers are stored under {disk}")
     folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
+    folders += "" if disk == ROOT_DISK else f" {disk}/tmp"  # scratch space for jobs
     changed = write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
     start("hyperpod-kit-storage", restart=changed)
     if found["enroot"]:

@@ -133,7 +133,7 @@ def test_sixteen_workers_set_up_at_once_and_survive_replacement_reboot_and_a_sec
         shell(machine, RERUN)
         assert shell(machine, state) == before
 
-    probe = f"test ! -e {marker} && touch /opt/dlami/nvme/enroot/data/file && pwd"
+    probe = f"test ! -e {marker} && touch /opt/dlami/nvme/enroot/data/file /opt/dlami/nvme/tmp/file && pwd"
     job = f"timeout 5 srun -w {names} sh -c '{probe}'"
     sandbox.wait_for(lambda: shell(head, job, "ubuntu", check=False).split() == ["/fsx/ubuntu"] * 2)
     assert replaced.instance_id not in [machine.instance_id for machine in sixteen("workers")]

@@ -131,6 +131,7 @@ def test_containers_are_stored_on_the_best_disk(image, node, monkeypatch, mounts
     assert [path.startswith(f"{disk}/enroot/") for name, path in active if name.endswith("PATH")] == [True] * 4
     assert (node.status.lacks, node.status.warnings) == (["pyxis"], [])
     if mounts:
+        assert f" {disk}/tmp\n" in (systemd.UNITS / "hyperpod-kit-storage.service").read_text()
         docker = json.loads(containers.DOCKER_CONF.read_text())
         assert docker == {"runtimes": {"nvidia": {}}, "data-root": f"{disk}/docker"}
         containerd = tomllib.loads(containers.CONTAINERD_CONF.read_text())
