@@ -22,12 +22,12 @@ from typing import NamedTuple
 
 from hyperpod.access.connection import connect
 from hyperpod.access.keys import choose_key
+from hyperpod.access.lookup import look_up
 from hyperpod.access.openssh import close_masters
+from hyperpod.access.sshconfig import forget
 from hyperpod.access.tunnel import learned_host_keys
 from hyperpod.aws.clusters import describe_cluster
 from hyperpod.aws.polling import polls
-from hyperpod.home import home
-from hyperpod.sandbox.cloud.workshop import build_workshop
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.tools import TOOLS
 from hyperpod.stack.project import prepare_project
@@ -92,9 +92,7 @@ def time_logins(watch: Stopwatch, peer: list[str], runs: int) -> None:
     cluster_id, login = connect(Target()).directory.cluster_id, ["hp", "ssh", "--", "true"]
     for _ in range(runs):
         watch.time(PEER_SSH, ["ssh", *peer, "node", "true"])
-        close_masters(cluster_id)
-        for cache in ("lookups", "clusters"):
-            shutil.rmtree(home() / cache)
+        forget(Target())
         watch.time("`hp ssh`, first login", login)
         close_masters(cluster_id)
         watch.time("`hp ssh`, new connection", login, PEER_SSH)
@@ -114,16 +112,23 @@ def time_copies(watch: Stopwatch, peer: list[str], mib: int) -> None:
 
 
 def time_large_cluster(watch: Stopwatch, sandbox: Sandbox) -> None:
-    """One node of each group boots; the rest are only listed."""
-    aws, big = Target().aws, ["--cluster", "big", "--region", "us-west-2"]
-    request = build_workshop(aws.client, "big").request(999, "ml.c5.xlarge")
-    sandbox.set_faults({"scope": "big", "boot_nodes": 1})
-    aws.client("sagemaker").create_cluster(**request)
-    next(_ for _ in polls(300, "the large cluster") if describe_cluster(aws, "big")["ClusterStatus"] != "Creating")
-    watch.time("`hp ssh`, first login among 1,000", ["hp", "ssh", *big, "--", "true"])
+    """The further nodes are listed by HyperPod, but do not boot or join Slurm."""
+    aws, kept = Target().aws, ("InstanceGroupName", "InstanceType", "ExecutionRole", "LifeCycleConfig")
+    groups = [
+        {key: group[key] for key in kept} | {"InstanceCount": group["TargetCount"]}
+        for group in describe_cluster(aws, "bench")["InstanceGroups"]
+    ]
+    groups.append(groups[-1] | {"InstanceGroupName": "many", "InstanceType": "ml.c5.xlarge", "InstanceCount": 997})
+    sandbox.set_faults({"boot_nodes": 0})
+    aws.client("sagemaker").update_cluster(ClusterName="bench", InstanceGroups=groups)
+    next(_ for _ in polls(300, "the large cluster") if describe_cluster(aws, "bench")["ClusterStatus"] == "InService")
+    if len(look_up(Target()).nodes) != 1000:
+        sys.exit(f"the cluster did not grow: {describe_cluster(aws, 'bench').get('FailureMessage')}")
     for _ in range(3):
-        watch.time("`hp ssh`, repeated among 1,000", ["hp", "ssh", *big, "head/1", "--", "true"], PEER_SSH)
-        watch.time("`hp nodes`, 1,000 that Slurm does not list", ["hp", "nodes", *big])
+        forget(Target())
+        watch.time("`hp ssh`, first login among 1,000", ["hp", "ssh", "--", "true"])
+        watch.time("`hp ssh`, repeated among 1,000", ["hp", "ssh", "controller/1", "--", "true"], PEER_SSH)
+        watch.time("`hp nodes`, 1,000", ["hp", "nodes"])
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from hyperpod.diagnosis.workstation import check_workstation
 from hyperpod.target import Target
 
 from .options import Json, targeted
-from .output import print_json
+from .output import print_json, say
 
 app = typer.Typer()
 
@@ -32,6 +32,8 @@ def logs(
     hp logs workers/2 --follow
     """
     found = NodeLogs(target, node)
+    if found.cluster_is_gone:
+        say(f"There is no cluster {target.name} now; these are the logs of the last one.")
     for label, line in found.follow() if follow else found.read():
         print(f"{label}: {line}" if label else line, flush=follow)
 

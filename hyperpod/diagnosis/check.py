@@ -22,6 +22,10 @@ def guarded(subject: str, checks: Callable[[], Iterable[Check]]) -> Iterator[Che
     try:
         yield from checks()
     except Exception as error:
-        if not (known := explain(error)):
-            raise
-        yield Check("error", subject, known.message, known.fix)
+        yield failed(subject, error)
+
+
+def failed(subject: str, error: Exception) -> Check:
+    if not (known := explain(error)):
+        raise error
+    return Check("error", subject, known.message, known.fix)

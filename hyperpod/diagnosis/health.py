@@ -10,8 +10,8 @@ from hyperpod.access.connection import REPLY, Connection, connect, python_comman
 from hyperpod.access.directory import Node
 from hyperpod.access.fanout import run_on_nodes
 from hyperpod.aws.instances import instance_facts
-from hyperpod.data.links import Storage, find_storage
-from hyperpod.diagnosis.check import Check, guarded
+from hyperpod.data.links import LiveLink, find_storage
+from hyperpod.diagnosis.check import Check, failed, guarded
 from hyperpod.diagnosis.nodes import Row, View, grouped, view_nodes
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.slurm import SlurmNode
@@ -34,16 +34,21 @@ def check_cluster(target: Target, image: str = TEST_IMAGE) -> Iterator[Check]:
 def _check_cluster(target: Target, image: str) -> Iterator[Check]:
     view = view_nodes(target)
     yield from judge_hyperpod(view)
-    storage: list[Storage] = []
-    yield from guarded("links", lambda: _check_links(target, storage))
+    try:
+        storage = find_storage(target)
+    except Exception as error:
+        has_fsx = True
+        yield failed("links", error)
+    else:
+        has_fsx = storage.file_system is not None
+        yield from judge_links(storage.links)
     controller = connect(target, "controller")
     try:
         controller.run(["true"], timeout=60)
     except HyperPodError as error:
-        yield Check("error", "login", error.message, error.fix)
+        yield failed("login", error)
         yield Check("not run", "the rest", "mount, daemons, GPUs, jobs and a container need the controller")
         return
-    has_fsx = not storage or storage[0].file_system is not None
     yield from guarded("nodes", lambda: _check_nodes(target, view, has_fsx))
     yield judge_slurm(view)
     if not view.slurm_error:
@@ -58,23 +63,21 @@ def judge_hyperpod(view: View) -> Iterator[Check]:
     if directory.status == "InService":
         yield Check("ok", "cluster", f"{detail}, with {len(directory.nodes)} nodes")
     else:
-        failed = directory.status in ("Failed", "RollingBack")
-        yield Check("error" if failed else "warning", "cluster", detail, "see `hp status` and `hp logs`")
+        broken = directory.status in ("Failed", "RollingBack")
+        yield Check("error" if broken else "warning", "cluster", detail, "see `hp status` and `hp logs`")
     for status, nodes in grouped((node.status, node.label) for node in directory.nodes if not node.running).items():
-        failed = status in ("Failure", "NotFound")
-        fix = "`hp logs NODE`, then `hp nodes replace NODE`" if failed else ""
-        yield Check("error" if failed else "warning", "cluster", f"{nodes}: {status}", fix)
+        broken = status in ("Failure", "NotFound")
+        fix = "`hp logs NODE`, then `hp nodes replace NODE`" if broken else ""
+        yield Check("error" if broken else "warning", "cluster", f"{nodes}: {status}", fix)
 
 
-def _check_links(target: Target, found: list[Storage]) -> Iterator[Check]:
-    found.append(find_storage(target))
-    links = found[0].links
+def judge_links(links: Sequence[LiveLink]) -> Iterator[Check]:
     for link in links:
         if link.problem:
             fix = "nothing is exported until it is mended; see the association in the FSx console"
             yield Check("error", "links", f"{link.path} to {link.url} is {link.problem}", fix)
     if not any(link.problem for link in links):
-        yield Check("ok", "links", ", ".join(link.path for link in links) or "there are none")
+        yield Check("ok", "links", ", ".join(link.path for link in links) or "none were found")
 
 
 def _check_nodes(target: Target, view: View, has_fsx: bool) -> Iterator[Check]:
@@ -99,11 +102,11 @@ def judge_reports(reports: Mapping[Node, Report], has_fsx: bool) -> Iterator[Che
         if not found:
             yield Check("ok", subject, fine)
 
-    if has_fsx:
+    if has_fsx or any(not report["mount"] for report in reports.values()):
         fix = "`hp ssh NODE -- sudo mount /fsx`; the security group must allow TCP 988 and 1018-1023"
         yield from judge("mount", lambda _, report: filter(None, [report["mount"]]), fix, "FSx works on each node")
     else:
-        yield Check("not run", "mount", "the cluster names no FSx file system")
+        yield Check("not run", "mount", "no node has FSx mounted, and none was found for the cluster in AWS")
     fix = "`hp ssh NODE -- sudo journalctl -n 30 -u DAEMON` says why; `systemctl restart` starts it"
     yield from judge("daemons", _stopped_daemons, fix, "munge and Slurm's daemons run")
     gpus = sum(report["gpus"] for report in reports.values())

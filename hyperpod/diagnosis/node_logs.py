@@ -19,12 +19,13 @@ class NodeLogs:
         self._roles: dict[str, str] = {}
         self._labels: dict[str, str] = {}
         self._node: Node | None = None
+        self.cluster_is_gone = False
         try:
             directory = look_up(target)
         except NoSuchCluster:
             if not (log_group := logs.newest_log_group(target.aws, target.name)):
                 raise
-            self._log_group = log_group
+            self._log_group, self.cluster_is_gone = log_group, True
             return
         self._log_group, self._roles = logs.log_group_of(directory.name, directory.arn), directory.roles
         self._labels = {node.instance_id: node.label for node in directory.nodes}

@@ -3,8 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from hyperpod.access.directory import Directory, Node, numbered
+from hyperpod.data.links import LiveLink
 from hyperpod.diagnosis import nodes as library
-from hyperpod.diagnosis.health import judge_reports, judge_slurm
+from hyperpod.diagnosis.health import judge_links, judge_reports, judge_slurm
 from hyperpod.diagnosis.nodes import View, join, plan_drain, plan_restart, plan_resume
 from hyperpod.diagnosis.workstation import check_ssh, check_workstation, install_commands
 from hyperpod.errors import HyperPodError
@@ -105,6 +106,11 @@ def test_a_fault_on_many_nodes_is_one_finding(fault, subject):
     assert finding.subject == subject
     assert finding.detail.startswith("gpu/2, gpu/3")
     assert "and 11 more" in finding.detail
+
+
+def test_a_broken_link_is_an_error_in_fsxs_own_words():
+    links = [LiveLink("/fsx/a", "s3://b/a/", True), LiveLink("/fsx/b", "s3://b/b/", False, problem="MISCONFIGURED: x")]
+    assert [check[::2] for check in judge_links(links)] == [("error", "/fsx/b to s3://b/b/ is MISCONFIGURED: x")]
 
 
 def test_a_bare_machine_is_told_how_to_install_each_program(monkeypatch, tmp_path):

@@ -1,3 +1,4 @@
+import contextlib
 import secrets
 
 import pytest
@@ -57,7 +58,8 @@ class Foreign:
         return self
 
     def delete(self):
-        self.sagemaker.delete_cluster(ClusterName=self.name)
+        with contextlib.suppress(self.sagemaker.exceptions.ResourceNotFound):
+            self.sagemaker.delete_cluster(ClusterName=self.name)
         pages = self.sagemaker.get_paginator("list_clusters")
         self.sandbox.wait_for(lambda: self.name not in pages.paginate().search("ClusterSummaries[].ClusterName"))
 

@@ -85,4 +85,7 @@ def test_a_failed_create_is_explained_from_the_log_of_the_node_that_failed(forei
     assert "| E: no such package" in explained.message
     assert "On head" not in explained.message
     instance_id = explained.fix.split()[2].rstrip("`")
-    assert "E: no such package\n" in laptop(foreign).hp("logs", instance_id).stdout
+    me = laptop(foreign)
+    assert "E: no such package\n" in me.hp("logs", instance_id).stdout
+    foreign.delete()
+    assert f"workers/{instance_id}: E: no such package\n" in me.hp("logs", "workers").stdout
