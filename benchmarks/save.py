@@ -26,18 +26,18 @@ assert not counts.keys() & {*saving.UNSETTLED, "unreadable"}
 """
 
 
-def ours(bench: Bench, action: str, root: Path) -> Timing:
+def ours(bench: Bench, action: str, root: Path, cap: int = 0) -> Timing:
     (state := bench.folder / f"{action}-state").mkdir(exist_ok=True)
-    bench.control("records", "drop")  # the endpoint keeps no bodies
+    bench.control("records", f"drop&cap={cap}")  # the endpoint keeps no bodies
     argv = [sys.executable, "-c", PROGRAM, action, str(root), str(state)]
     return bench.time(argv, SSL_CERT_FILE=str(bench.folder / "cert.pem"))
 
 
-def save(bench: Bench, name: str) -> Timing:
+def save(bench: Bench, name: str, cap: int = 0) -> Timing:
     root = Path(bench.dataset(name)).parent
     bench.control("saved", "drop")
     shutil.rmtree(bench.folder / "save-state", ignore_errors=True)
-    timing = ours(bench, "save", root)
+    timing = ours(bench, "save", root, cap)
     assert bench.control("saved")["files"] == DATASETS[name][0]
     return timing
 
@@ -51,6 +51,9 @@ def restore(bench: Bench) -> Timing:
 
 
 def measure(bench: Bench, name: str) -> None:
+    for cap in (1000, 3500) if name == "small" else ():
+        print(f"{name}: save at {cap:,} PUT/s", flush=True)
+        bench.compare(lambda _, cap=cap: save(bench, name, cap), ["hp"], floor=DATASETS[name][0] / cap)
     print(f"{name}: save", flush=True)
     bench.compare(lambda tool: save(bench, name) if tool == "hp" else bench.push(tool, name))
     print(f"{name}: save again, nothing changed", flush=True)

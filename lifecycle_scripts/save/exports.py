@@ -4,16 +4,20 @@ import os
 import re
 import stat
 import subprocess
+import time
 from collections.abc import Mapping
+from contextlib import closing, suppress
 
 from ..aws import AwsError
 from .keys import fits_a_key
-from .store import Listed, Store, md5
-from .task import Link, Task
-from .tree import size_of
+from .store import Listed
+from .task import Link
+from .tree import Changed, Content, size_of
+from .workers import Worker
 
 DIRTY, RELEASED, ARCHIVED, LOST = 0x2, 0x4, 0x8, 0x40
 CLOCK_SKEW = 60
+RECENT_SECONDS = 1800
 _FLAGS = re.compile(rb": \(0x([0-9a-f]+)\)[^\n]*\n")
 
 
@@ -58,29 +62,46 @@ def is_in_s3(status: os.stat_result, flags: int, listed: Listed) -> bool:
     return listed.size == size_of(status) and (clean or not status.st_size or stat.S_ISLNK(status.st_mode))
 
 
-def in_s3(task: Task, store: Store, link: Link, statuses: Mapping[str, os.stat_result]) -> set[str]:
+def may_be_another_file(status: os.stat_result, listed: Listed, now: float) -> bool:
+    """After `mv model.tmp model.pt`, flags and size can both fit while S3 still has the old model.pt.
+
+    Only a change that is later than the object can have done that. But loading a file from S3 looks the same, and a
+    whole dataset cannot be read again: so the change must also be recent, or the content newer than the object.
+    """
+
+    def follows_the_object(moment: float) -> bool:
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(max(moment, 0))) >= listed.written[:19]
+
+    if stat.S_ISLNK(status.st_mode):  # it has no flags, and step-100 is as long as step-200
+        return True
+    recent = now - status.st_ctime < RECENT_SECONDS
+    suspect = follows_the_object(status.st_ctime) and (recent or follows_the_object(status.st_mtime - CLOCK_SKEW))
+    return suspect and bool(size_of(status))
+
+
+def in_s3(worker: Worker, link: Link, statuses: Mapping[str, os.stat_result]) -> set[str]:
+    task = worker.task
     states = hsm_states(task.root, [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)])
     names = {path: name for path in statuses if (name := path[len(link.folder) :]) and fits_a_key(link.prefix + name)}
     try:
-        listing = store.look_up(link.bucket, link.prefix, names.values())
+        listing = worker.store.look_up(link.bucket, link.prefix, names.values())
     except AwsError as error:
         if not 300 <= error.status < 500:
             raise
         return released(states) | {link.folder}
-    safe = {link.folder}
-    for path, name in names.items():
-        status, flags, listed = statuses[path], states.get(path, 0), listing.get(name)
-        queued = link.export and task.exported_until and status.st_ctime > task.exported_until - CLOCK_SKEW
-        if not listed or not is_in_s3(status, flags, listed) or (queued and not flags & RELEASED):
-            continue
-        if not (stat.S_ISLNK(status.st_mode) and _points_elsewhere(f"{task.root}/{path}", listed)):
-            safe.add(path)
-    return safe
 
+    def is_safe(path: str) -> bool:
+        status, flags, listed = statuses[path], states.get(path, 0), listing.get(names[path])
+        if not listed or not is_in_s3(status, flags, listed):
+            return False
+        if flags & RELEASED:
+            return True
+        if link.export and task.exported_until and status.st_ctime > task.exported_until - CLOCK_SKEW:
+            return False
+        if not may_be_another_file(status, listed, time.time()):
+            return True
+        with suppress(Changed, OSError), closing(Content(f"{task.root}/{path}", status)) as content:
+            return worker.store.matches(content, listed)
+        return False
 
-def _points_elsewhere(file: str, listed: Listed) -> bool:
-    """`latest -> step-200` has the size of `latest -> step-100`, and a symlink has no flags."""
-    try:
-        return listed.etag != md5(os.readlink(os.fsencode(file))).hex()
-    except OSError:
-        return True
+    return {path for path, safe in worker.each(lambda path: (path, is_safe(path)), names) if safe} | {link.folder}

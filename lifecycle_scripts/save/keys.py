@@ -44,7 +44,13 @@ def digest(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
-def parts_of(size: int) -> list[tuple[int, int]]:
-    """Offsets and sizes. They follow from the size alone, so an ETag can be worked out again from a file."""
-    step = max(PART_SIZE, -(-size // MAX_PARTS))
+def parts_of(size: int, step: int = 0) -> list[tuple[int, int]]:
+    """Offsets and sizes. Ours follow from the size alone, so an ETag can be worked out again from a file."""
+    step = step or max(PART_SIZE, -(-size // MAX_PARTS))
     return [(offset, min(step, size - offset)) for offset in range(0, size or 1, step)]
+
+
+def likely_parts(size: int, count: int) -> list[tuple[int, int]] | None:
+    """How an object was cut into that many parts, by us or by one of the usual tools."""
+    usual = (mib * 2**20 for mib in (8, 32, 64, 128, 5, 10, 25, 50, 100))
+    return next((parts for step in (0, *usual) if len(parts := parts_of(size, step)) == count), None)

@@ -1,6 +1,7 @@
 """What is left out of a save. When in doubt a file is saved: only known secrets and known caches are listed."""
 
 import filecmp
+import json
 import os
 import re
 
@@ -33,10 +34,18 @@ _SECRET_CONTENT = re.compile(
 def left_out_as(root: str, path: str) -> str | None:
     """The reason, "secret" or "cache", if there is one. It is asked of a folder before anything in it."""
     if image := _IMAGE.fullmatch(path):
-        # Only an image that came from a registry has a note of its origin. Any other is someone's work.
-        return "cache" if all(os.path.exists(f"{root}/{image[1]}.{kind}") for kind in ("sqsh", "json")) else None
+        return "cache" if _came_from_a_registry(f"{root}/{image[1]}") else None
     match = _LEFT_OUT.search(path)
     return match.lastgroup if match else None
+
+
+def _came_from_a_registry(image: str) -> bool:
+    """Then a note beside it gives its size. Any other image, or one written over since, is someone's work."""
+    try:
+        with open(f"{image}.json", "rb") as note:
+            return bool(json.load(note)["size"] == os.path.getsize(f"{image}.sqsh"))
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def is_secret(content: bytes) -> bool:

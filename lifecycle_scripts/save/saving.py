@@ -45,7 +45,7 @@ def _only_on_fsx(worker: Worker, batch: Batch) -> tuple[dict[str, os.stat_result
     statuses = {path: status for path in batch.paths if not isinstance(status := found[path], Outcome)}
     outcomes = [outcome for outcome in found.values() if isinstance(outcome, Outcome)]
     if link := batch.link:
-        safe = exports.in_s3(worker.task, worker.store, link, statuses)
+        safe = exports.in_s3(worker, link, statuses)
         for path, status in [*statuses.items()]:
             if path in safe or (batch.await_exports and exports.can_export(link, path)):
                 outcomes.append(Outcome(path, () if path in safe else ("pending",), size_of(status)))

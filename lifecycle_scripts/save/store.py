@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote_plus
 
 from ..aws import Aws, AwsError, Reply
-from .keys import INDEX, parts_of
+from .keys import INDEX, likely_parts, parts_of
 from .task import Refusal
 from .tree import Content
 
@@ -28,6 +28,11 @@ class Listed(NamedTuple):
     key: str
     size: int
     etag: str
+    written: str = ""  # as in 2030-01-02T03:04:05.000Z
+
+    @property
+    def part_count(self) -> int:
+        return int(self.etag.partition("-")[2] or 1)
 
 
 class Index(NamedTuple):
@@ -37,16 +42,21 @@ class Index(NamedTuple):
     retired: dict[str, str]  # the ETags of those that a user has deleted from FSx since; a restore skips them
 
 
-def md5(data: bytes) -> bytes:
+def _md5(data: bytes) -> bytes:
     return hashlib.md5(data, usedforsecurity=False).digest()
 
 
 def _etag(digests: list[bytes]) -> str:
-    return digests[0].hex() if len(digests) == 1 else f"{md5(b''.join(digests)).hex()}-{len(digests)}"
+    return digests[0].hex() if len(digests) == 1 else f"{_md5(b''.join(digests)).hex()}-{len(digests)}"
 
 
 def _element(name: str, xml: str) -> str:
     return html.unescape(xml.partition(f"<{name}>")[2].partition(f"</{name}>")[0])
+
+
+def _listed(xml: str) -> Listed:
+    key, size, etag, written = (_element(name, xml) for name in ("Key", "Size", "ETag", "LastModified"))
+    return Listed(unquote_plus(key), int(size), etag.strip('"'), written)
 
 
 def _etag_in(reply: Reply) -> str:
@@ -74,10 +84,7 @@ class Store:
         position = {"start-after": after} if after else {}
         while True:
             xml = self._s3("GET", bucket, query=query | position).body.decode()
-            yield [
-                Listed(unquote_plus(_element("Key", c)), int(_element("Size", c)), _element("ETag", c).strip('"'))
-                for c in re.findall("<Contents>(.*?)</Contents>", xml, re.DOTALL)
-            ]
+            yield [*map(_listed, re.findall("<Contents>(.*?)</Contents>", xml, re.DOTALL))]
             if _element("IsTruncated", xml) != "true":
                 return
             position = {"continuation-token": _element("NextContinuationToken", xml)}
@@ -102,23 +109,25 @@ class Store:
     def headers(self, bucket: str, key: str) -> dict[str, str]:
         return self._s3("HEAD", bucket, key).headers
 
-    def _each_part(self, size: int, work: Callable[[int, int, int], T]) -> list[T]:
+    def _each_part(self, parts: list[tuple[int, int]], work: Callable[[int, int, int], T]) -> list[T]:
         """Call `work(number, offset, size)` for all parts. None is still at work when this returns or raises."""
-        if size <= SMALL:
-            return [work(1, 0, size)]
-        futures = [self._part_threads.submit(work, number, *part) for number, part in enumerate(parts_of(size), 1)]
+        if parts[0][1] <= SMALL:
+            return [work(1, *parts[0])]
+        futures = [self._part_threads.submit(work, number, *part) for number, part in enumerate(parts, 1)]
         try:
             return [future.result() for future in futures]
         finally:
             wait([future for future in futures if not future.cancel()])
 
     def matches(self, content: Content, listed: Listed) -> bool:
-        return content.size == listed.size and listed.etag == _etag(
-            self._each_part(content.size, lambda _, offset, size: md5(content.read(offset, size)))
-        )
+        """False also where the ETag cannot tell."""
+        parts = likely_parts(content.size, listed.part_count) if content.size == listed.size else None
+        if parts is None:
+            return False
+        return listed.etag == _etag(self._each_part(parts, lambda _, offset, size: _md5(content.read(offset, size))))
 
     def _put(self, bucket: str, key: str, data: bytes, headers: Mapping[str, str], **query: str) -> tuple[str, bytes]:
-        digest = md5(data)
+        digest = _md5(data)
         checks = {"content-md5": base64.b64encode(digest).decode(), "x-amz-content-sha256": "UNSIGNED-PAYLOAD"}
         reply = self._s3("PUT", bucket, key, query=query, headers={**headers, **checks}, body=data)
         _verify(key, reply.headers, etag := _etag_in(reply), [digest])
@@ -136,7 +145,9 @@ class Store:
         started = self._s3("POST", bucket, key, query={"uploads": ""}, headers=headers)
         upload = {"uploadId": _element("UploadId", started.body.decode(errors="replace"))}
         try:
-            etags = self._each_part(size, lambda number, *part: send(upload | {"partNumber": str(number)}, *part))
+            etags = self._each_part(
+                parts_of(size), lambda number, *part: send(upload | {"partNumber": str(number)}, *part)
+            )
             parts = (f'<Part><PartNumber>{n}</PartNumber><ETag>"{e}"</ETag></Part>' for n, e in enumerate(etags, 1))
             body = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
             return self._s3("POST", bucket, key, query=upload, headers={"content-type": "application/xml"}, body=body)
@@ -146,9 +157,8 @@ class Store:
             raise
 
     def upload(self, bucket: str, key: str, content: Content, headers: Mapping[str, str]) -> str:
-        if len(parts_of(content.size)) == 1:
-            whole = self._each_part(content.size, lambda _, *part: self._put(bucket, key, content.read(*part), headers))
-            return whole[0][0]
+        if len(parts := parts_of(content.size)) == 1:
+            return self._each_part(parts, lambda _, *part: self._put(bucket, key, content.read(*part), headers)[0])[0]
         digests: dict[int, bytes] = {}
 
         def send(query: dict[str, str], offset: int, size: int) -> str:
@@ -182,10 +192,10 @@ class Store:
             headers.update(reply.headers)
             write(reply.body, offset)
             self._count_bytes(size)
-            return md5(reply.body)
+            return _md5(reply.body)
 
-        digests = self._each_part(listed.size, fetch)
-        if int(listed.etag.partition("-")[2] or 1) == len(digests):  # or someone else has put it there
+        digests = self._each_part(parts_of(listed.size), fetch)
+        if listed.part_count == len(digests):  # or someone else has put it there
             _verify(listed.key, headers, listed.etag, digests)
         return headers
 

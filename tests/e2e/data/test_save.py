@@ -227,8 +227,8 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
         return {key.removeprefix(prefix) for key in pages.search("Contents[].Key") if key and not key.endswith("/")}
 
     s3.put_object(Bucket=bucket, Key="fsx/dataset/imported", Body=b"from S3")
-    shell("echo 1 > /fsx/results/exported; echo 2 > /fsx/results/moved")
-    sandbox.wait_for(lambda: keys("fsx/") == {"dataset/imported", "results/exported", "results/moved"})
+    shell("echo 1 > /fsx/results/exported; echo 2 > /fsx/results/moved; echo 4 > /fsx/results/new")
+    sandbox.wait_for(lambda: keys("fsx/") == {"dataset/imported", "results/exported", "results/moved", "results/new"})
     sandbox.wait_for(lambda: "imported" in shell("ls /fsx/dataset"))
     sandbox.faults(scope="saving", link_stuck=["stuck*"], link_lag=2)
     shell("cd /fsx; mv results/moved dataset; for f in results/late results/stuck ubuntu/model; do echo 3 > $f; done")
@@ -248,6 +248,13 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
     assert "dataset/imported" not in keys("saved/")
     assert "results/late" in keys("fsx/")
     assert "/fsx/ubuntu/.ssh/id_ed25519" in str(summary)
+
+    # Flags and size fit the old object, and CloudWatch is silent about the queue.
+    sandbox.faults(scope="saving", link_lag=1e9, no_export_metric=True)
+    shell("mv /fsx/results/new /fsx/results/exported")
+    monkeypatch.setenv("HP_EXPORT_WAIT_SECONDS", "0")
+    data_save.save(connection, bucket, links, print)
+    assert s3.get_object(Bucket=bucket, Key="saved/results/exported")["Body"].read() == b"4\n"
 
     shell("rm /fsx/ubuntu/model")
     assert data_save.restore(connection, bucket, print).files == 1

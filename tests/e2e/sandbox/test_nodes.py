@@ -177,3 +177,32 @@ def test_killing_the_owner_leaves_no_process_mount_device_or_cgroup(tmp_path):
     assert not [process for process in inside if process.is_running()]
     assert not [*Path("/sys/fs/cgroup").glob(rack.cgroup), *Path("/sys/fs/cgroup").glob(f"*/{rack.cgroup}")]
     assert the_hosts() == before
+
+
+def test_scripts_run_as_on_aws_and_the_controllers_failure_stops_the_rest(sandbox):
+    def outcomes(name, script, when="OnCreate"):
+        s3.put_object(Bucket="fleet-scripts", Key=f"{name}/run.sh", Body=script)
+        spec = cluster_spec(fleet, name, workers=1)
+        config = {"SourceS3Uri": f"s3://fleet-scripts/{name}", when: "run.sh"}
+        groups = [group | {"LifeCycleConfig": config, "ExecutionRole": "role"} for group in spec.groups]
+        return [(o.node.group, o.succeeded, o.log) for o in fleet.converge(replace(spec, groups=groups))]
+
+    s3 = sandbox.client("s3", "us-east-1")
+    s3.create_bucket(Bucket="fleet-scripts")
+    fleet = Fleet(sandbox.folder / "own-fleet", int(sandbox.url.rpartition(":")[2]))
+    try:
+        script = 'sleep 600 & echo "$(id -un) ${HOME-unset} $PWD $SAGEMAKER_RESOURCE_CONFIG_PATH"'
+        log = (
+            "root unset /tmp/fleet-scripts/good /opt/ml/config/resource_config.json\n[SageMaker] The lifecycle scripts"
+        )
+        assert outcomes("good", script) == [(group, True, f"{log} succeeded.\n") for group in ("head", "gpu")]
+        failed = "why\n[SageMaker] The lifecycle scripts failed.\n"
+        assert outcomes("bad", "echo why >&2; exit 3") == [("head", False, failed)]
+        fleet.serve_file_system("fs-0123", DNS, "right")
+        extended = outcomes("extended", "mountpoint /fsx && systemctl is-enabled mariadb", when="OnInitComplete")
+        assert [(group, succeeded, "/fsx is a mountpoint" in log) for group, succeeded, log in extended] == [
+            ("head", True, True),
+            ("gpu", False, True),
+        ]
+    finally:
+        fleet.close()

@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import os
 import stat
 import tempfile
@@ -51,8 +52,9 @@ def test_only_known_secrets_and_caches_are_left_out(path, reason):
 
 def test_an_image_is_a_cache_only_if_it_came_from_a_registry(tmp_path):
     (tmp_path / "images").mkdir()
-    for name in ("pulled.sqsh", "pulled.json", "own.sqsh", "notes.json"):
-        (tmp_path / "images" / name).touch()
+    for name in ("pulled.sqsh", "pulled.json", "own.sqsh", "notes.json", "overwritten.sqsh", "overwritten.json"):
+        (tmp_path / "images" / name).write_text('{"size": 12}')
+    (tmp_path / "images/overwritten.sqsh").write_text("saved by hand")
     assert [path for path, reason in walk(str(tmp_path)) if reason] == ["images/pulled.json", "images/pulled.sqsh"]
 
 
@@ -198,7 +200,7 @@ def test_what_a_dropped_link_never_loaded_does_not_fail_the_save(tmp_path, monke
 @pytest.mark.parametrize(
     ("listing", "exported_until", "safe"),
     [
-        (["loaded", "released", "latest"], None, {"loaded", "released"}),
+        (["loaded", "released", "latest", "renamed-over"], None, {"loaded", "released"}),
         (["released"], None, {"released"}),  # `loaded` was renamed, and kept its flags
         (["loaded", "released"], 1.0, {"released"}),  # the queue is stuck
         (None, None, {"released"}),  # the controller may not list that bucket
@@ -208,16 +210,41 @@ def test_what_counts_as_exported(tmp_path, monkeypatch, listing, exported_until,
     def answer(*_, **__):
         if listing is None:
             raise AwsError("refused", "AccessDenied", 403)
-        rows = (f"<Contents><Key>{key}</Key><Size>1</Size><ETag>0</ETag></Contents>" for key in sorted(listing))
+        facts = f"<Size>1</Size><ETag>{hashlib.md5(b'x').hexdigest()}</ETag><LastModified>2020-01-01</LastModified>"
+        rows = (f"<Contents><Key>{key}</Key>{facts}</Contents>" for key in sorted(listing))
         return Reply(200, {}, "".join(rows).encode())
 
     (tmp_path / "loaded").write_text("x")
     (tmp_path / "released").write_text("x")
-    (tmp_path / "latest").symlink_to("x")
-    monkeypatch.setattr(exports, "hsm_states", lambda *_: {"loaded": 0x9, "released": 0xD})
-    task = Task("save", str(tmp_path), "", "us-west-2", exported_until=exported_until)
+    (tmp_path / "latest").symlink_to("y")
+    (tmp_path / "renamed-over").write_text("y")
+    monkeypatch.setattr(exports, "hsm_states", lambda *_: {"loaded": 0x9, "renamed-over": 0x9, "released": 0xD})
+    worker = Worker(Task("save", str(tmp_path), "", "us-west-2", exported_until=exported_until), None)
+    worker.store = store_over(answer)
     statuses = {path.name: path.lstat() for path in tmp_path.iterdir()}
-    assert exports.in_s3(task, store_over(answer), Link("", "bucket", "", True), statuses) - {""} == safe
+    assert exports.in_s3(worker, Link("", "bucket", "", True), statuses) - {""} == safe
+
+
+@pytest.mark.parametrize(
+    ("written", "changed", "now", "suspect"),
+    [
+        (-100, -100, 10, False),  # exported after its last change
+        (-100, 5, 10, True),  # renamed a moment ago
+        (100, 200, 10**6, True),  # written after the object, however long the queue has been stuck
+        (0, 200, 10**6, False),  # imported long ago
+    ],
+)
+def test_which_files_are_compared_by_content(written, changed, now, suspect):
+    """Times count from when the object was written."""
+    status = SimpleNamespace(st_mode=stat.S_IFREG, st_size=1, st_mtime=86400 + written, st_ctime=86400 + changed)
+    listed = Listed("key", 1, "", "1970-01-02T00:00:00.000Z")
+    assert exports.may_be_another_file(status, listed, 86400 + now) == suspect
+
+
+def test_the_parts_of_another_tools_upload_are_found_from_their_number():
+    assert keys.likely_parts(20 * 2**20, 3) == keys.parts_of(20 * 2**20, 8 * 2**20)
+    assert keys.likely_parts(20 * 2**20, 2) == keys.parts_of(20 * 2**20)
+    assert keys.likely_parts(20 * 2**20, 7) is None
 
 
 def test_the_index_retires_what_was_deleted_and_forgets_that_when_it_returns():
