@@ -55,6 +55,6 @@ def leftovers(
     for owner in sorted({resource.owner for resource in inventory.resources}):
         deployment = Deployment(target.name, aws.region, aws.account, owner, target.profile or "")
         secure(deployment, say, choices(cancel_jobs, discard_data, yes))
-        sweep(deployment, take_inventory(aws, owner=owner).resources, say)
+        sweep(deployment, deployment.inventory().resources, say)
     forget(target)
     say(bill.what_remains(aws, target.name))

@@ -28,7 +28,8 @@ class Access(pulumi.ComponentResource):
             for part in self.roles
         ]
         bucket = names.data_bucket(scope.account, scope.region, cluster.name)
-        self.policies.append(self.grant("controller", "save", lambda: policies.save_files(scope, bucket)))
+        linked = [link.s3.split("/")[2] for link in cluster.fsx.links if link.s3]
+        self.policies.append(self.grant("controller", "save", lambda: policies.save_files(scope, bucket, linked)))
         if cluster.limits.idle_minutes:
             arns = [role.arn for role in self.roles.values()]
             pause = lambda owner, *roles: policies.pause_cluster(scope, owner, roles)  # noqa: E731

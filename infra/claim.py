@@ -38,7 +38,7 @@ class ClaimProvider(Provider):
         return True  # the engine stores the new inputs for the next check all the same
 
     def remove(self, deployment: Deployment, props: Props) -> None:
-        sweep(deployment, take_inventory(deployment.aws, owner=deployment.owner).resources, say)
+        sweep(deployment, deployment.inventory().resources, say)
         forget(deployment.target)
         say(what_remains(deployment.aws, deployment.name))
 

@@ -5,9 +5,9 @@ changing what a stored property means makes `pulumi destroy` fail on a cluster t
 """
 
 import os
+import select
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -37,10 +37,11 @@ def plain_errors() -> Iterator[None]:
         raise known from None
 
 
-def _exit_with(engine: int) -> None:
+def _exit_with_engine() -> None:
     """A killed engine leaves its providers running, and one of ours must not go on deleting behind the next `up`."""
-    while os.getppid() == engine:
-        time.sleep(0.2)
+    pipe = select.poll()
+    pipe.register(sys.stdout, select.POLLHUP)  # wakes when nobody reads our output any more
+    pipe.poll()
     os._exit(1)
 
 
@@ -60,7 +61,7 @@ class Provider(dynamic.ResourceProvider):
         pass
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
-        threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
+        threading.Thread(target=_exit_with_engine, daemon=True).start()
 
     def create(self, props: Props) -> dynamic.CreateResult:
         with plain_errors():

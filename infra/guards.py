@@ -1,7 +1,6 @@
 """Resources that do nothing but stand in the way of an unsafe delete: `pulumi destroy` does not run the program."""
 
 from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.inventory import find
 from hyperpod.stack.record import write_record
 from hyperpod.stack.sweep import sweep_kinds, wait_for_interfaces
 from hyperpod.stack.teardown import Choices, keeping_the_data, require_saved, secure
@@ -36,17 +35,17 @@ class FileSystemGuard(Resource, module="hyperpod", name="FileSystemGuard"):
 
 class NetworkGuardProvider(Provider):
     def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
-        if not olds and not find(deployment.aws, "file system", owner=deployment.owner):
+        if not olds and not deployment.find("file system"):
             write_record(deployment, {})  # before FSx exists, so that a missing record is never innocent
         return {}
 
     def remove(self, deployment: Deployment, props: Props) -> None:
         sweep_kinds(deployment, ["cluster", "link", "file system", "database", "NAT gateway"], say)
-        for vpc in find(deployment.aws, "VPC", owner=deployment.owner):
+        for vpc in deployment.find("VPC"):
             wait_for_interfaces(deployment, vpc.id, say)
 
 
 class NetworkGuard(Resource, module="hyperpod", name="NetworkGuard"):
-    """Between the network and roles and all that uses them. It deletes what a killed `up` made but never recorded."""
+    """Between the network and roles and all that uses them. It deletes FSx, and what a killed `up` never recorded."""
 
     provider = NetworkGuardProvider

@@ -5,16 +5,19 @@ from urllib.parse import quote
 
 import pulumi
 import pulumi_aws as aws
+from pulumi import dynamic
 
 from hyperpod import names
 from hyperpod.config.model import Link
+from hyperpod.errors import HyperPodError
 from hyperpod.stack.deployment import Deployment
+from hyperpod.stack.links import EVENTS, set_exports, wrongly_exporting
+from hyperpod.stack.recovery import growth_failed
 
 from .dynamic import Props, Provider, Resource
 from .guards import FileSystemGuard
 from .site import Site
 
-_EVENTS = ["NEW", "CHANGED", "DELETED"]
 _TIMEOUTS = pulumi.CustomTimeouts(
     create="2h", update="6h", delete="3h"
 )  # the provider's own are as short as 10 minutes
@@ -41,6 +44,38 @@ def data_bucket(name: str, site: Site, opts: pulumi.ResourceOptions) -> DataBuck
     return DataBucket(f"{name}-data", props, opts)
 
 
+class FileSystemSizeProvider(Provider):
+    def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
+        if growth_failed(olds["size_gib"], deployment.find("file system")):
+            raise HyperPodError(
+                f"FSx did not grow to {olds['size_gib']:.0f} GiB, but Pulumi's state may say that it did",
+                "run `pulumi refresh --yes` first, or use `hp up`",
+            )
+        return bool(olds["size_gib"] == news["size_gib"])
+
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        return dynamic.ReadResult(id_, {**props, "size_gib": 0})  # the same refresh stores FSx's real size
+
+
+class FileSystemSize(Resource, module="hyperpod", name="FileSystemSize"):
+    """The size last asked for. pulumi-aws stores it even when AWS refuses, and would take going back for a shrink."""
+
+    provider = FileSystemSizeProvider
+
+
+class LinkExportsProvider(Provider):
+    def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
+        return not wrongly_exporting(deployment, news["exports"])
+
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+        set_exports(deployment, news["exports"])
+        return {}
+
+
+class LinkExports(Resource, module="hyperpod", name="LinkExports"):
+    provider = LinkExportsProvider
+
+
 class Storage(pulumi.ComponentResource):
     def __init__(
         self,
@@ -58,6 +93,8 @@ class Storage(pulumi.ComponentResource):
                 f"{name}-fsx", fsx.id, opts=pulumi.ResourceOptions(parent=self)
             )
         else:
+            asked = {"deployment": site.deployment, "size_gib": fsx.size_gib}
+            size = FileSystemSize(f"{name}-fsx", asked, pulumi.ResourceOptions(parent=self))
             self.file_system = aws.fsx.LustreFileSystem(
                 f"{name}-fsx",
                 subnet_ids=subnet,
@@ -69,7 +106,10 @@ class Storage(pulumi.ComponentResource):
                 data_compression_type="LZ4",
                 metadata_configuration={"mode": "AUTOMATIC"} if fsx.deployment == "PERSISTENT_2" else None,
                 tags=site.tags("fsx"),
-                opts=pulumi.ResourceOptions(parent=self, depends_on=list(after), custom_timeouts=_TIMEOUTS),
+                # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
+                opts=pulumi.ResourceOptions(
+                    parent=self, depends_on=[size, *after], custom_timeouts=_TIMEOUTS, retain_on_delete=True
+                ),
             )
         self.guard = FileSystemGuard(
             f"{name}-fsx",
@@ -77,13 +117,15 @@ class Storage(pulumi.ComponentResource):
             pulumi.ResourceOptions(parent=self, depends_on=[self.file_system, *after]),
         )
         self.links = [self._link(name, site, link) for link in fsx.links]
+        exports = {"deployment": site.deployment, "exports": {link.path: link.export for link in fsx.links}}
+        LinkExports(f"{name}-links", exports, pulumi.ResourceOptions(parent=self, depends_on=self.links))
         self.register_outputs({})
 
     def _link(self, name: str, site: Site, link: Link) -> pulumi.Resource:
         bucket = names.data_bucket(site.scope.account, site.scope.region, site.cluster.name)
-        policies: aws.fsx.DataRepositoryAssociationS3ArgsDict = {"auto_import_policy": {"events": _EVENTS}}
+        policies: aws.fsx.DataRepositoryAssociationS3ArgsDict = {"auto_import_policy": {"events": EVENTS}}
         if link.export:
-            policies["auto_export_policy"] = {"events": _EVENTS}
+            policies["auto_export_policy"] = {"events": EVENTS}
         return aws.fsx.DataRepositoryAssociation(
             f"{name}-link-{quote(link.path.strip('/'))}",
             file_system_id=self.file_system.id,

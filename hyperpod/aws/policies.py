@@ -71,11 +71,13 @@ def read_secret(arn: str) -> list[Statement]:
     ]
 
 
-def save_files(scope: Scope, data_bucket: str) -> list[Statement]:
-    """Write and read back, but never delete."""
+def save_files(scope: Scope, data_bucket: str, linked_buckets: Iterable[str] = ()) -> list[Statement]:
+    """Write and read back, but never delete. Linked buckets are listed to learn what S3 already has."""
+    listed = [scope.s3(bucket) for bucket in sorted({data_bucket, *linked_buckets})]
     prefixes = [scope.s3(f"{data_bucket}/{prefix}/*") for prefix in (names.SAVED_PREFIX, names.RECORDS_PREFIX)]
     return [
-        _allow("s3", "ListBucket ListBucketMultipartUploads", scope.s3(data_bucket)),
+        _allow("s3", "ListBucket", *listed),
+        _allow("s3", "ListBucketMultipartUploads", scope.s3(data_bucket)),
         _allow("s3", "GetObject PutObject AbortMultipartUpload ListMultipartUploadParts", *prefixes),
     ]
 

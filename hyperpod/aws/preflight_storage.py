@@ -10,7 +10,7 @@ from hyperpod.aws.survey import Survey
 from hyperpod.config.model import Cluster, Link
 from hyperpod.config.rules import nested
 from hyperpod.errors import Finding
-from hyperpod.names import CLUSTER_TAG
+from hyperpod.names import CLUSTER_TAG, OWNER_TAG
 
 MOST_LINKS = 8
 _ID = "fsx.id"
@@ -37,7 +37,11 @@ def check_file_system(survey: Survey) -> Iterator[Finding]:
 
 def judge_file_system(system: Record) -> Iterator[Finding]:
     name, state = system["FileSystemId"], system["Lifecycle"]
-    if system["FileSystemType"] != "LUSTRE":
+    tags = tag_values(system.get("Tags", ()))
+    if OWNER_TAG in tags:
+        message = f"{name} belongs to cluster {tags.get(CLUSTER_TAG)}, whose teardown would delete it under this one"
+        yield Finding.error(message, "share data through a link to one bucket instead", _ID)
+    elif system["FileSystemType"] != "LUSTRE":
         yield Finding.error(f"{name} is {system['FileSystemType']}, not Lustre", "name an FSx for Lustre one", _ID)
     elif state not in ("AVAILABLE", "UPDATING"):
         reason = system.get("FailureDetails", {}).get("Message")

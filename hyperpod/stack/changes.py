@@ -101,3 +101,9 @@ def dropped_links(cluster: Cluster, live: Live, data_bucket: str) -> list[str]:
     """The paths of links that this file removes, or points elsewhere."""
     wanted = {link.path: link.url(data_bucket).rstrip("/") for link in cluster.fsx.links}
     return [path for path, url in live.links.items() if wanted.get(path) != url.rstrip("/")]
+
+
+def added_links(cluster: Cluster, live: Live, data_bucket: str) -> dict[str, str]:
+    """The URL of each link that is new to a running cluster, by path."""
+    running = live.cluster is not None and live.cluster["ClusterStatus"] == "InService"
+    return {link.path: link.url(data_bucket) for link in cluster.fsx.links if running and link.path not in live.links}

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from hyperpod import names
-from hyperpod.aws.clusters import Description, cluster_tags, find_cluster
+from hyperpod.aws.clusters import Description
 from hyperpod.aws.data_bucket import DataBucket
 from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
+from hyperpod.stack.inventory import Inventory, Resource, find, take_inventory
 from hyperpod.target import Target
 
 Say = Callable[[str], None]
@@ -46,12 +46,15 @@ class Deployment:
     def bucket(self) -> DataBucket:
         return DataBucket(self.aws, self.name)
 
+    def find(self, kind: str) -> list[Resource]:
+        return find(self.aws, kind, self.name, self.owner)
+
+    def inventory(self) -> Inventory:
+        return take_inventory(self.aws, self.name, self.owner)
+
     def cluster(self) -> Description | None:
         """The live cluster, if there is one and this deployment made it."""
-        description = find_cluster(self.aws, self.name)
-        if description and cluster_tags(self.aws, description["ClusterArn"]).get(names.OWNER_TAG) == self.owner:
-            return description
-        return None
+        return next((cluster.item for cluster in self.find("cluster")), None)
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from hyperpod import names
-from hyperpod.aws.clusters import cluster_tags
+from hyperpod.aws.clusters import cluster_tags, find_cluster
 from hyperpod.aws.session import Aws, error_code, is_denied, tag_values
 
 Item = dict[str, Any]
@@ -47,6 +47,12 @@ def role_path(region: str) -> str:
 def _clusters(aws: Aws) -> Found:
     for item in aws.items("sagemaker", "list_clusters", "ClusterSummaries", MaxResults=100):
         yield item["ClusterName"], item, cluster_tags(aws, item["ClusterArn"])
+
+
+def _named_cluster(aws: Aws, name: str) -> Found:
+    """Asks nothing about other people's clusters, whose tags we may not be allowed to read."""
+    if item := find_cluster(aws, name):
+        yield name, item, cluster_tags(aws, item["ClusterArn"])
 
 
 def _listed(service: str, operation: str, key: str, id_key: str, aws: Aws, **request: Any) -> Found:
@@ -142,7 +148,7 @@ def find(aws: Aws, kind: str, cluster: str | None = None, owner: str | None = No
     """Only what carries both of our tags: a name that looks like ours is never enough."""
     found = [
         Resource(kind, id, tags[names.CLUSTER_TAG], tags[names.OWNER_TAG], item)
-        for id, item, tags in FINDERS[kind](aws)
+        for id, item, tags in (_named_cluster(aws, cluster) if cluster and kind == "cluster" else FINDERS[kind](aws))
         if names.CLUSTER_TAG in tags and names.OWNER_TAG in tags
     ]
     return [r for r in found if r.state != "deleted" and cluster in (None, r.cluster) and owner in (None, r.owner)]

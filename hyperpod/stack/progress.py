@@ -39,7 +39,7 @@ class Progress:
 
     def _step(self, step: Event, done: bool) -> None:
         thing, verb = _SLOW.get(step["type"].rpartition(":")[2]), _VERBS.get(step["op"])
-        if not (thing and verb):
+        if not (thing and verb) or (verb, thing) == ("Delet", "the file system"):  # a guard does that, and says so
             return
         thing = thing.format_map((step.get("new") or step["old"])["inputs"])
         if not done:

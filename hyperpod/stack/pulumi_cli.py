@@ -18,6 +18,10 @@ from hyperpod.errors import HyperPodError
 INSTALL = "install it (`brew install pulumi`, or see https://www.pulumi.com/docs/install/)"
 _LOCK = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
 _NOISE = re.compile(r"(update|preview) failed|.*non-zero exit code")
+_FIXES = {
+    "incorrect passphrase": "set PULUMI_CONFIG_PASSPHRASE to this stack's passphrase",
+    "update is currently in progress": "wait for it; if it was killed, run `pulumi cancel`",  # Pulumi Cloud
+}
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
@@ -26,7 +30,7 @@ Event = dict[str, Any]  # one of the engine's, as `--json` prints it
 
 class PulumiError(HyperPodError):
     def __init__(self, command: str, said: str) -> None:
-        fix = "set PULUMI_CONFIG_PASSPHRASE to this stack's passphrase" if "incorrect passphrase" in said else ""
+        fix = next((fix for words, fix in _FIXES.items() if words in said), "")
         super().__init__(said.strip().removeprefix("error: ") or f"`pulumi {command}` failed", fix)
 
 

@@ -1,14 +1,16 @@
 """Making Pulumi's state and AWS agree again after a killed run, so that nobody types repair commands."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperpod import names
 from hyperpod.stack.deployment import Deployment, Say
-from hyperpod.stack.inventory import Inventory, Resource, take_inventory
+from hyperpod.stack.inventory import Inventory, Resource
 from hyperpod.stack.pulumi_cli import Pulumi
 from hyperpod.stack.sweep import sweep
 
+_SIZE = "pulumi-python:dynamic/hyperpod:FileSystemSize"
 _CLAIM = "pulumi-python:dynamic/hyperpod:Claim"
 
 
@@ -35,6 +37,14 @@ class State:
             if names.OWNER_TAG in resource.get("inputs", {}).get("tags", ()) and "key" not in resource["inputs"]
         )
 
+    def overstates_fsx(self, inventory: Inventory) -> bool:
+        asked = (r["outputs"]["size_gib"] for r in self.resources if r["type"] == _SIZE)
+        return growth_failed(max(asked, default=0), inventory.resources)
+
+
+def growth_failed(asked_gib: float, resources: Iterable[Resource]) -> bool:
+    return any(r.kind == "file system" and r.item["StorageCapacity"] < asked_gib for r in resources)
+
 
 def read_state(pulumi: Pulumi) -> State:
     stored = pulumi.json("stack", "export").get("deployment") or {}
@@ -55,10 +65,11 @@ def recover(pulumi: Pulumi, state: State, say: Say) -> None:
     deployment = deployment_of(state, pulumi)
     if deployment is None:
         return
-    inventory = take_inventory(deployment.aws, owner=deployment.owner)
-    if not (state.interrupted or state.strays(inventory) or state.has_vanished(inventory)):
+    inventory = deployment.inventory()
+    stale = state.interrupted or state.has_vanished(inventory) or state.overstates_fsx(inventory)
+    if not (stale or state.strays(inventory)):
         return
     refuse_another_run(pulumi, state)  # what that one is creating would look like a stray
-    say("Putting Pulumi's state right after an interrupted run")
-    sweep(deployment, read_state(pulumi).strays(take_inventory(deployment.aws, owner=deployment.owner)), say)
+    say("Putting Pulumi's state right after a run that did not finish")
+    sweep(deployment, read_state(pulumi).strays(deployment.inventory()), say)
     pulumi.operate("refresh", "--clear-pending-creates")

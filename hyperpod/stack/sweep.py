@@ -8,8 +8,8 @@ from hyperpod.aws.polling import polls
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.errors import HyperPodError
 from hyperpod.stack.deployment import Deployment, Say
-from hyperpod.stack.inventory import Resource, find, is_gone
-from hyperpod.stack.teardown import keeping_the_data, require_saved, retire_cluster
+from hyperpod.stack.inventory import Resource, find, is_gone, take_inventory
+from hyperpod.stack.teardown import Choices, keeping_the_data, require_saved, retire_cluster
 
 _BUSY = {"DependencyViolation", "InvalidIPAddress.InUse", "AuthFailure", "InvalidDBInstanceState"}
 _SLOW = {"cluster": 2 * 3600, "link": 3 * 3600, "file system": 3 * 3600, "database": 3600}
@@ -63,7 +63,7 @@ def sweep(deployment: Deployment, resources: Iterable[Resource], say: Say) -> No
     for resource in resources:
         if resource.kind == "cluster":
             with keeping_the_data(deployment):
-                retire_cluster(deployment, say)
+                retire_cluster(deployment, say, Choices())
         elif resource.kind == "file system":
             with keeping_the_data(deployment):
                 require_saved(deployment)
@@ -76,12 +76,16 @@ def sweep(deployment: Deployment, resources: Iterable[Resource], say: Say) -> No
 
 def sweep_kinds(deployment: Deployment, kinds: Iterable[str], say: Say) -> None:
     for kind in kinds:
-        sweep(deployment, find(deployment.aws, kind, owner=deployment.owner), say)
+        found = take_inventory(deployment.aws, deployment.name, deployment.owner, [kind])
+        # Someone who may not list databases made none. Anything else that cannot be listed must stop the teardown.
+        sweep(deployment, deployment.find(kind) if found.denied and kind != "database" else found.resources, say)
 
 
 def _remove(aws: Aws, resource: Resource) -> None:
     for _ in polls(_SLOW.get(resource.kind, 900), f"{resource} to be deleted", "run the same command again"):
-        live = next((r for r in find(aws, resource.kind, owner=resource.owner) if r.id == resource.id), None)
+        live = next(
+            (r for r in find(aws, resource.kind, resource.cluster, resource.owner) if r.id == resource.id), None
+        )
         if live is None:
             return
         if live.kind == "cluster":
@@ -108,7 +112,7 @@ def is_foreign(interface: dict[str, Any], our_groups: set[str], account: str) ->
 def wait_for_interfaces(deployment: Deployment, vpc_id: str, say: Say) -> None:
     """Services remove their network interfaces some time after they say they are gone. Others' are never touched."""
     aws, in_vpc = deployment.aws, [{"Name": "vpc-id", "Values": [vpc_id]}]
-    ours = {group.id for group in find(aws, "security group", owner=deployment.owner)}
+    ours = {group.id for group in deployment.find("security group")}
     for attempt, waited in enumerate(polls(3600, f"the network interfaces in {vpc_id} to go")):
         left = list(aws.items("ec2", "describe_network_interfaces", "NetworkInterfaces", Filters=in_vpc))
         if not left:

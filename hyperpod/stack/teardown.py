@@ -4,29 +4,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from hyperpod import names
 from hyperpod.access.connection import Connection, connect
 from hyperpod.access.lookup import look_up
-from hyperpod.aws.clusters import Description
+from hyperpod.aws.clusters import Description, list_nodes
 from hyperpod.aws.explain import explain
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import error_code
 from hyperpod.data import save
 from hyperpod.data.links import live_links
 from hyperpod.errors import HyperPodError, UsageError
-from hyperpod.jobs import slurm
 from hyperpod.stack import capacity
 from hyperpod.stack.bill import still_billing
 from hyperpod.stack.deployment import Deployment, Say
-from hyperpod.stack.inventory import find
+from hyperpod.stack.links import wait_for_exports
 from hyperpod.stack.record import read_record, write_record
+from hyperpod.stack.running_jobs import JobsRunningError, QueueUnreadableError, cancel_jobs, refuse_running_jobs
 
 _CHANGING = ("Updating", "SystemUpdating", "RollingBack")
 _LOG_DAYS = 7
+_WAYS_OUT = """then run `hp down` again.
+       If the controller is beyond repair, delete just the cluster in AWS's console, then run `hp up`.
+       To give up what is only on FSx, run `hp down --discard-data`"""
 
 
-class JobsRunningError(HyperPodError):
-    pass
+class Choices(NamedTuple):
+    """What a person can allow that `pulumi destroy` never does."""
+
+    cancel_jobs: bool = False
+    confirm_loss: Callable[[list[str]], None] | None = None  # shown what would be lost; raises to keep it
 
 
 @contextmanager
@@ -39,8 +44,8 @@ def keeping_the_data(deployment: Deployment) -> Iterator[None]:
         if known is None or isinstance(known, UsageError):
             raise
         ways = [known.fix] if known.fix else []
-        if not isinstance(known, JobsRunningError):
-            ways.append("then run `hp down` again. To give up what is only on FSx, run `hp down --discard-data`")
+        if not isinstance(known, JobsRunningError | QueueUnreadableError):
+            ways.append(_WAYS_OUT)
         try:
             billing = still_billing(deployment.aws, deployment.name)
         except Exception:  # most likely for the same reason
@@ -55,34 +60,7 @@ def controller(deployment: Deployment) -> Connection:
 
 
 def has_own_file_system(deployment: Deployment) -> bool:
-    return any(r.state != "deleting" for r in find(deployment.aws, "file system", owner=deployment.owner))
-
-
-def _users_jobs(connection: Connection) -> list[slurm.QueuedJob]:
-    return [job for job in slurm.queue(connection) if job.name not in (names.READINESS_JOB, slurm.NOTICE_JOB)]
-
-
-def _running(jobs: list[slurm.QueuedJob]) -> list[slurm.QueuedJob]:
-    return [job for job in jobs if job.state not in ("PENDING", "COMPLETING")]
-
-
-def refuse_running_jobs(connection: Connection) -> None:
-    if running := _running(_users_jobs(connection)):
-        listed = ", ".join(f"{job.id} {job.name} ({job.user})" for job in running[:10])
-        more = f" and {len(running) - 10} more" if len(running) > 10 else ""
-        raise JobsRunningError(f"jobs are running: {listed}{more}", "wait for them, or run `hp down --cancel-jobs`")
-
-
-def cancel_jobs(connection: Connection, say: Say) -> None:
-    """Cancel every user's jobs, and wait while they write their last checkpoints."""
-    if jobs := _users_jobs(connection):
-        say(f"Cancelling {len(jobs)} job(s)")
-    for waited in polls(600, "the cancelled jobs to end", "see `hp job list`"):
-        if ids := sorted({job.id.partition("_")[0] for job in jobs if job.state != "COMPLETING"}):
-            connection.run(["sudo", "-n", *slurm.with_slurm("scancel", *ids)], check=False)  # some may have ended
-        elif not jobs or waited > 120:  # a job on a dead node stays COMPLETING
-            return
-        jobs = _users_jobs(connection)
+    return any(r.state != "deleting" for r in deployment.find("file system"))
 
 
 def _release_workers(deployment: Deployment, description: Description, say: Say) -> None:
@@ -100,25 +78,34 @@ def _release_workers(deployment: Deployment, description: Description, say: Say)
         say(f"The workers could not be released, so they bill during the save: {known.message}")
 
 
-def _save(deployment: Deployment, description: Description, say: Say) -> None:
-    refuse_running_jobs(controller(deployment))
+def _save(deployment: Deployment, description: Description, say: Say, choices: Choices) -> None:
+    if choices.cancel_jobs:
+        cancel_jobs(controller(deployment), say)
+    else:
+        refuse_running_jobs(controller(deployment))
     if has_own_file_system(deployment):
         _release_workers(deployment, description, say)
         summary = save.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say)
         say(str(summary))
+    else:
+        wait_for_exports(deployment, say)
 
 
 def was_used(deployment: Deployment, description: Description) -> bool:
-    ready = read_record(deployment).get(description["ClusterArn"]) == "ready"
-    return ready or description["ClusterStatus"] in ("InService", "Updating", "SystemUpdating")
+    """An `up` that was killed while waiting never recorded that the cluster came up, so running nodes count too."""
+    arn, status = description["ClusterArn"], description["ClusterStatus"]
+    if status in ("InService", "Updating", "SystemUpdating") or read_record(deployment).get(arn) == "ready":
+        return True
+    nodes = list_nodes(deployment.aws, arn) if status == "Failed" else ()
+    return any(node["InstanceStatus"]["Status"] == "Running" for node in nodes)
 
 
-def retire_cluster(deployment: Deployment, say: Say, discard: bool = False) -> None:
+def retire_cluster(deployment: Deployment, say: Say, choices: Choices) -> None:
     """Save what only FSx holds, then ask AWS to delete the cluster.
 
     The two are one step, so that no cluster is left open for new work under a record that says all is saved.
     """
-    announced = ""
+    announced, discard = "", choices.confirm_loss is not None
     for _ in polls(3 * 3600, f"AWS to let cluster {deployment.name} be deleted", "see `hp status`"):
         description = deployment.cluster()
         if description is None or (status := description["ClusterStatus"]) == "Deleting":
@@ -126,7 +113,7 @@ def retire_cluster(deployment: Deployment, say: Say, discard: bool = False) -> N
         if status not in _CHANGING:
             used = was_used(deployment, description)
             if used and not discard:
-                _save(deployment, description, say)
+                _save(deployment, description, say, choices)
             if _delete(deployment, description["ClusterArn"], settles_all=used or discard):
                 say(f"Deleting cluster {deployment.name}")
                 return
@@ -168,48 +155,35 @@ def require_saved(deployment: Deployment) -> None:
         )
 
 
-class Choices(NamedTuple):
-    """What a person can allow that `pulumi destroy` never does."""
-
-    cancel_jobs: bool = False
-    confirm_loss: Callable[[list[str]], None] | None = None  # shown what would be lost; raises to keep it
-
-
 def secure(deployment: Deployment, say: Say, choices: Choices) -> None:
     """The first step of every teardown. When it returns, nothing is left that only the cluster or FSx holds."""
     with keeping_the_data(deployment):
-        description = deployment.cluster()
-        live = description is not None and description["ClusterStatus"] != "Deleting"
-        used = live and description is not None and was_used(deployment, description)
-        if choices.confirm_loss is None:
-            if used and choices.cancel_jobs:
-                cancel_jobs(controller(deployment), say)
-        else:
-            choices.confirm_loss(_losses(deployment, used, choices))
-            if used and choices.cancel_jobs:
-                with suppress(HyperPodError):  # so that their notices go out; they end with the cluster anyway
-                    cancel_jobs(controller(deployment), say)
-            if not live:
+        if choices.confirm_loss:
+            description = deployment.cluster()
+            if description and description["ClusterStatus"] != "Deleting" and was_used(deployment, description):
+                choices.confirm_loss(_losses(deployment, choices))
+            else:
+                choices.confirm_loss(_unlisted(deployment, "no node is running"))
                 write_record(deployment, {})
-        retire_cluster(deployment, say, discard=choices.confirm_loss is not None)
+        retire_cluster(deployment, say, choices)
         require_saved(deployment)
 
 
-def _losses(deployment: Deployment, used: bool, choices: Choices) -> list[str]:
-    reason = "no node is running"
-    if used:
-        try:
-            if not choices.cancel_jobs:
+def _losses(deployment: Deployment, choices: Choices) -> list[str]:
+    """Nothing that is broken may make it impossible to end the bill."""
+    try:
+        if not choices.cancel_jobs:
+            with suppress(QueueUnreadableError):
                 refuse_running_jobs(controller(deployment))
-        except JobsRunningError:
+        if not has_own_file_system(deployment):
+            return []
+        return save.unsaved(controller(deployment), live_links(deployment.target)).lines()
+    except Exception as error:
+        if (known := explain(error)) is None or isinstance(known, JobsRunningError):
             raise
-        except HyperPodError:
-            pass  # a broken Slurm must not make it impossible to end the bill
-        try:
-            if has_own_file_system(deployment):
-                return save.unsaved(controller(deployment), live_links(deployment.target)).lines()
-        except HyperPodError as error:
-            reason = error.message
-    if has_own_file_system(deployment) and (used or read_record(deployment)):
-        return [f"everything on FSx that is not in S3; it cannot be listed, because {reason}"]
-    return []
+        return _unlisted(deployment, known.message)
+
+
+def _unlisted(deployment: Deployment, reason: str) -> list[str]:
+    at_risk = has_own_file_system(deployment) and read_record(deployment)
+    return [f"everything on FSx that is not in S3; it cannot be listed, because {reason}"] if at_risk else []

@@ -1,17 +1,22 @@
-from hyperpod.jobs.slurm import parse_nodes
+from hyperpod.jobs.slurm import SlurmNode
 from hyperpod.stack.readiness import sort_workers
 
-SINFO = """\
-a|gpu|idle|8|1000|gpu:1|none
-b|gpu|mixed|8|1000|gpu:1|none
-c|gpu|drained|8|1000|gpu:1|bad GPU
-d|gpu|unknown*|8|1000|gpu:1|none
-e|gpu|down*|8|1000|gpu:1|Not responding
-login|dev|drained|8|1000|(null)|login node
-"""
+
+def node(name, state, reason="", responding=True):
+    return SlurmNode(
+        name, state, ("gpu",), cpus=8, memory_mib=1000, gpus=1, gpu_type="", reason=reason, responding=responding
+    )
 
 
 def test_workers_are_sorted_by_what_they_prove():
-    idle, busy, unusable, absent, unlisted = sort_workers("abcdef", parse_nodes(SINFO))
+    nodes = [
+        node("a", "idle"),
+        node("b", "mixed"),
+        node("c", "drained", "bad GPU"),
+        node("d", "unknown"),
+        node("e", "down", "Not responding", responding=False),
+        node("login", "drained", "login node"),
+    ]
+    idle, busy, unusable, absent, unlisted = sort_workers("abcdef", nodes)
     assert [[node.name for node in nodes] for nodes in (idle, busy, unusable)] == [["a"], ["b"], ["c"]]
     assert (absent, unlisted) == (["d", "e"], ["f"])

@@ -22,7 +22,7 @@ def live(*resources, denied=()):
     return Inventory([Resource(kind, id, "t", "o", item) for kind, id, item in resources], list(denied))
 
 
-VPC, FSX = ("VPC", "vpc-1", {}), ("file system", "fs-1", {"Lifecycle": "AVAILABLE"})
+VPC, FSX = ("VPC", "vpc-1", {}), ("file system", "fs-1", {"Lifecycle": "AVAILABLE", "StorageCapacity": 1200})
 
 
 def test_a_state_that_matches_needs_no_repair():
@@ -33,6 +33,12 @@ def test_a_state_that_matches_needs_no_repair():
 def test_what_the_state_lacks_or_aws_is_deleting_is_a_stray():
     inventory = live(VPC, ("file system", "fs-1", {"Lifecycle": "DELETING"}), ("NAT gateway", "nat-1", {}))
     assert [stray.id for stray in STATE.strays(inventory)] == ["fs-1", "nat-1"]
+
+
+@pytest.mark.parametrize(("asked", "stale"), [(1200, False), (2400, True), (0, False)])
+def test_a_growth_that_did_not_happen_makes_the_state_stale(asked, stale):
+    size = {"type": "pulumi-python:dynamic/hyperpod:FileSystemSize", "outputs": {"size_gib": asked}}
+    assert State([size], interrupted=False).overstates_fsx(live(VPC, FSX)) is stale
 
 
 def test_what_aws_lacks_has_vanished():

@@ -92,3 +92,37 @@ def test_groups_are_reordered_shrunk_and_removed_but_never_under_a_job(small):
     edit(cluster, "count: 1", "count: 0")
     assert "no workers" in cluster.hp("up", "--yes").stdout
     assert counts(cluster) == {"controller": 1, "workers": 0}
+
+
+@pytest.mark.full
+def test_going_back_after_a_refused_growth_keeps_the_file_system(small, census):
+    cluster = small("stunted", "fsx: {size_gib: 1200}\n")
+    before = json.loads(cluster.hp("status", "--json").stdout)["file_system"]
+    cluster.sandbox.faults(scope="stunted", fail={"UpdateFileSystem": "ServiceLimitExceeded"})
+    edit(cluster, "1200", "2400")
+    assert cluster.up(check=False).returncode
+    cluster.sandbox.reset_faults()
+
+    edit(cluster, "2400", "1200")
+    assert "did not grow to 2400" in cluster.up(check=False).stdout
+    cluster.hp("up", "--yes")
+    assert json.loads(cluster.hp("status", "--json").stdout)["file_system"] == before
+    assert census("stunted")["file system"] == 1
+
+
+@pytest.mark.full
+def test_a_new_link_never_imports_over_files_and_its_export_can_be_switched(small, sandbox):
+    s3 = sandbox.client("s3")
+    s3.create_bucket(Bucket="lab-corpus", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
+    s3.put_bucket_versioning(Bucket="lab-corpus", VersioningConfiguration={"Status": "Enabled"})
+    s3.put_object(Bucket="lab-corpus", Key="v1/notes", Body=b"theirs")
+    cluster = small("relinked", "fsx:\n  links: []\n")
+    link = "[{path: /corpus, s3: 's3://lab-corpus/v1/', export: true}]"
+    cluster.node_exec("controller", "sh", "-c", "mkdir /fsx/corpus && echo mine > /fsx/corpus/notes")
+    assert_refused(cluster, "[]", link, "overwrite 1 file", "/fsx/corpus")
+
+    cluster.node_exec("controller", "mv", "/fsx/corpus/notes", "/fsx/ubuntu")
+    for old, new, export in (("[]", link, True), ("true", "false", False), ("false", "true", True)):
+        edit(cluster, old, new)
+        cluster.up()
+        assert [link["export"] for link in json.loads(cluster.hp("status", "--json").stdout)["links"]] == [export]

@@ -38,9 +38,10 @@ def test_teardown_stops_for_jobs_and_for_a_failed_check_then_saves_and_the_next_
 
     cluster.node_exec("controller", "systemctl", "stop", "slurmctld")
     blind = cluster.hp("down", "--yes", check=False)
-    assert (blind.returncode, "--discard-data" in blind.stderr) == (1, True)
+    assert (blind.returncode, "cannot tell whether jobs are running" in blind.stderr) == (1, True)
     assert census("keeper") == before
     cluster.node_exec("controller", "systemctl", "start", "slurmctld")
+    cluster.sandbox.wait_for(lambda: "train" in cluster.hp("ssh", "--", "squeue", check=False).stdout)
 
     said = cluster.hp("down", "--yes", "--cancel-jobs").stderr
     assert said.index("Releasing the workers") < said.index("Saved") < said.index("Deleting cluster")
@@ -99,6 +100,21 @@ def test_a_file_system_whose_cluster_was_deleted_by_hand_is_kept_until_a_new_one
 
     cluster.up()
     cluster.run(*DESTROY)
+    cluster.hp("data", "pull", "/fsx/ubuntu/last.pt", "pulled/")
+    assert (cluster.folder / "pulled/last.pt").read_text() == "weights\n"
+
+
+@pytest.mark.full
+def test_a_dead_controller_stops_teardown_but_a_dead_slurm_does_not_stop_the_save(small, census):
+    cluster = small("broken")
+    write(cluster, "/fsx/ubuntu/last.pt", "weights")
+    cluster.node_exec("controller", "systemctl", "stop", "slurmctld", "ssh")
+    refused = cluster.hp("down", "--yes", "--cancel-jobs", check=False)
+    assert (refused.returncode, "--discard-data" in refused.stderr) == (1, True), refused.stderr
+    assert census("broken")["file system"] == 1
+
+    cluster.node_exec("controller", "systemctl", "start", "ssh")
+    cluster.hp("down", "--yes", "--cancel-jobs")
     cluster.hp("data", "pull", "/fsx/ubuntu/last.pt", "pulled/")
     assert (cluster.folder / "pulled/last.pt").read_text() == "weights\n"
 
