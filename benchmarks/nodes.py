@@ -8,6 +8,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from hyperpod.sandbox.nodes.fleet import Fleet
@@ -43,8 +44,8 @@ def measure(fleet: Fleet, runs: int) -> None:
         print(f"nothing to a job on {workers} workers: {time.perf_counter() - start:.1f} s")
         if workers == 2:
             node = fleet.machine(spec.nodes[-1].instance_id)
-            ours = median_seconds(lambda node=node: node.run(["true"]), runs)
-            podman = median_seconds(lambda node=node: node.rack.podman("exec", node.instance_id, "true"), runs)
+            ours = median_seconds(partial(node.run, ["true"]), runs)
+            podman = median_seconds(partial(node.rack.podman, "exec", node.instance_id, "true"), runs)
             print(f"a command: {ours * 1000:.0f} ms; podman exec {podman * 1000:.0f} ms ({podman / ours:.1f}x)")
         fleet.remove(spec.arn)
 

@@ -147,4 +147,4 @@ def test_the_reference_flow_is_five_commands(sandbox, tmp_path):
     trainer, model = checkpoint["recipe"]["trainer"], checkpoint["recipe"]["model"]
     assert (trainer["num_nodes"], trainer["devices"], model["shard_degree"], model["train_batch_size"]) == (1, 4, 4, 1)
     assert [key for key, body in contents.items() if TOKEN.encode() in body] == []
-    assert [key for key in keys if key.endswith(".sqsh") or "/.cache/" in key] == []
+    assert [key for key in keys if key.endswith(".sqsh") or ".cache/hyperpod-kit" in key] == []

@@ -16,7 +16,7 @@ def survey_of():
             for name, kind in types.items()
         ]
         partitions = {name: Partition("up", None) for name in ("dev", *counts)}
-        folders = ("/fsx/ubuntu", "/fsx/results", "/fsx", "/fsx/ubuntu/.hyperpod/secrets")
-        return Survey(nodes, partitions, "dev", types, {}, *folders, secrets=[], digest=0)
+        folders = {"home": "/fsx/ubuntu", "results": "/fsx/results", "shared": "/fsx", "secrets_folder": "/fsx/secrets"}
+        return Survey(nodes, partitions, "dev", types, **folders, secrets=[], digest=0)
 
     return make

@@ -31,8 +31,6 @@ SlurmdParameters=config_overrides
 MaxNodeCount=1024
 MailProg=/bin/true
 SlurmdTimeout=10
-BatchStartTimeout=5
-MessageTimeout=5
 KillWait=2
 AuthInfo=cred_expire=5
 SchedulerParameters=permit_job_expansion,batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
