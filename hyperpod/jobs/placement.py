@@ -126,15 +126,15 @@ def _choose(asked: str | None, request: _Request, survey: Survey) -> tuple[list[
             fitting[name] = _candidates(name, [n for n in workers if name in n.partitions], request, survey)
         except NeverStarts as refusal:
             refusals.append(refusal)
+        else:
+            if not asked and name == survey.default_partition and not _left_out(request, [name], fitting[name], survey):
+                return [name], fitting[name]
     if not fitting:
         raise refusals[0]
     if asked:
         return list(fitting), list({node.name: node for nodes in fitting.values() for node in nodes}.values())
     # Slurm fails a job when a node on its --exclude leaves the cluster, so the shorter that list the better.
     best = min(fitting, key=lambda name: (-len(fitting[name]), len(_left_out(request, [name], fitting[name], survey))))
-    default = survey.default_partition
-    if default in fitting and not _left_out(request, [default], fitting[default], survey):
-        best = default
     return [best], fitting[best]
 
 
@@ -235,10 +235,11 @@ def _left_out(request: _Request, partitions: list[str], nodes: Sequence[SlurmNod
     if request.required:
         return request.exclude
     gpus = request.gpus if nodes[0].gpus else 0
+    wanted = set(partitions)
     return {
         node.name
         for node in _workers(survey)
-        if not set(partitions).isdisjoint(node.partitions)
+        if not wanted.isdisjoint(node.partitions)
         and node.gpus >= gpus
         and node.cpus >= request.cpus
         and node.memory_mib >= request.memory

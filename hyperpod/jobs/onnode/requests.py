@@ -17,6 +17,7 @@ from hyperpod.jobs.onnode.system import Refusal, SlurmError, slurm, user
 from hyperpod.jobs.slurm import NOTICE_JOB
 
 CHUNK = 1 << 20
+FARTHEST_BACK = 2000  # jobs of one name
 
 
 def answer(verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +83,7 @@ def list_jobs(last: int, everyone: bool) -> list[dict[str, Any]]:
 
 def find(name: str | None) -> list[str]:
     """The jobs last submitted under a name, and earlier ones that are still queued; with no name, the very last."""
-    history = list(newest_first(history_file(), json.dumps(name) if name else ""))
+    history = list(itertools.islice(newest_first(history_file(), json.dumps(name) if name else ""), FARTHEST_BACK))
     latest = next((record for record in history if name in (None, record["name"], record["group"])), None)
     if latest is None:
         what = f"no job, sweep or pipeline named {name!r}" if name else "nothing"
