@@ -72,7 +72,7 @@ def open_project(cluster_file: Path, profile: str | None = None) -> Pulumi:
     pulumi = Pulumi(_write_project(cluster_file), profile)
     if not _is_logged_in() and "backend:" not in read_text(pulumi.folder / "Pulumi.yaml"):
         # The state goes to ~/.pulumi and not beside the file, so that deleting a folder cannot strand a cluster.
-        pulumi.read("login", "--local")
+        pulumi.read("login", f"file://{Path.home()}")  # --local would ignore HOME
     try:
         pulumi.read("stack", "--show-name")
     except PulumiError:
