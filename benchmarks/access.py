@@ -133,7 +133,7 @@ def time_large_cluster(watch: Stopwatch, sandbox: Sandbox) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=9)
+    parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--mib", type=int, default=64, help="the size of the file to copy")
     options = parser.parse_args()
     with (

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hyperpod.config.text import replace_file as replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.home import home
 

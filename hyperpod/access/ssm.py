@@ -1,13 +1,13 @@
 """Sessions through Systems Manager, carried by AWS's own plugin."""
 
 import json
+import mmap
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import threading
-from pathlib import Path
 from typing import NamedTuple
 
 from hyperpod.access.directory import Directory, Node
@@ -111,8 +111,9 @@ def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters
 
 def _reads_environment(plugin: str) -> bool:
     """Whether the token can stay out of `ps`. Builds from source all call themselves 1.2.0.0, so look inside too."""
-    if _RESPONSE.encode() in Path(plugin).read_bytes():
-        return True
+    with open(plugin, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as program:
+        if program.find(_RESPONSE.encode()) >= 0:
+            return True
     version = subprocess.run([plugin, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
     return tuple(map(int, re.findall(r"\d+", version))) >= _READS_ENVIRONMENT_FROM
 

@@ -5,22 +5,24 @@ and otherwise answers with a new one.
 """
 
 import base64
+import fcntl
 import json
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from hyperpod.access.connection import Connection, Unreachable
-from hyperpod.access.files import digest, folder, replace_file
+from hyperpod.access.files import digest, folder
 from hyperpod.aws.clusters import describe_cluster
+from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.checks import WEBHOOK
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Occasion, Plan, webhook_secret
-from hyperpod.jobs.remote import ask, is_outage
+from hyperpod.jobs.remote import Refused, ask, is_outage
 from hyperpod.jobs.survey import Survey
 
 Planner = Callable[[Occasion], Plan]
@@ -79,18 +81,19 @@ def submit(
         from hyperpod.jobs.workdir import pack
 
         code = pack(workdir, say, notify if _made_secret(notify) else None)
-    unconfirmed = _local(connection, "unconfirmed-" + digest(work, notify, len(code), code[-8:]))  # gzip ends in a CRC
-    stamp = _take_stamp(unconfirmed, say) or _new_stamp()
+    same_work = _local(connection, "unconfirmed-" + digest(work, notify, len(code), code[-8:]))  # gzip ends in a CRC
     survey, payload = _kept_survey(connection), None
-    for _ in range(5):
-        plan, survey = _make_plan(connection, planner, stamp, survey, notify, say)
-        payload = payload or _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
-        reply = _send(connection, {"plan": vars(plan), "digest": survey.digest, **payload}, unconfirmed, stamp)
-        if "receipt" in reply:
-            for note in plan.notes:
-                say(f"note: {note}")
-            return reply["receipt"]
-        survey = _keep(connection, reply["survey"])
+    with _marker(same_work, say) as marker:
+        stamp = marker.suffix[1:]
+        for _ in range(5):
+            plan, survey = _make_plan(connection, planner, stamp, survey, notify, say)
+            payload = payload or _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
+            reply = _send(connection, {"plan": vars(plan), "digest": survey.digest, **payload}, marker)
+            if "receipt" in reply:
+                for note in plan.notes:
+                    say(f"note: {note}")
+                return reply["receipt"]
+            survey = _keep(connection, reply["survey"])
     raise HyperPodError("the cluster's nodes kept changing, and nothing was submitted", "try again in a minute")
 
 
@@ -143,30 +146,53 @@ def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | 
     return {"code": None, "uploaded": remote}
 
 
-def _send(connection: Connection, request: dict[str, Any], unconfirmed: Path, stamp: str) -> Any:
+def _send(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
     """Resending is safe: the cluster answers a plan that it has carried out with the same receipt."""
-    for pause in (*RESEND_PAUSES, 0):
+    marker.write_text("sent")
+    for pause in RESEND_PAUSES:
         try:
-            return ask(connection, "submit", **request)
-        except BaseException as error:
-            if isinstance(error, HyperPodError) and not is_outage(error):
-                raise
-            if not (pause and isinstance(error, Exception) and is_outage(error)):
-                unconfirmed.write_text(stamp)
-                if isinstance(error, Unreachable):
-                    again = "run the same command again: it will not queue a second copy"
-                    raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
+            return _ask_and_settle(connection, request, marker)
+        except Exception as error:
+            if not is_outage(error):
                 raise
         time.sleep(pause)
-    raise AssertionError("the last try returns or raises")
+    try:
+        return _ask_and_settle(connection, request, marker)
+    except Unreachable as error:
+        again = "run the same command again: it will not queue a second copy"
+        raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
 
 
-def _take_stamp(unconfirmed: Path, say: Say) -> str | None:
-    """The stamp of the same work's last submission, if we never heard how that went."""
-    with suppress(FileNotFoundError):
-        stamp, age = unconfirmed.read_text(), time.time() - unconfirmed.stat().st_mtime
-        unconfirmed.unlink()
-        if age < UNCONFIRMED_SECONDS:
-            say("note: taking up the submission that was cut off; if it was queued then, this is the same job")
-            return stamp
-    return None
+def _ask_and_settle(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
+    try:
+        reply = ask(connection, "submit", **request)
+    except Refused:
+        marker.write_text("")
+        raise
+    marker.write_text("")
+    return reply
+
+
+@contextmanager
+def _marker(same_work: Path, say: Say) -> Iterator[Path]:
+    """A file whose suffix is the stamp. It is not empty from when a request leaves until we hear how that went.
+
+    One that is left like that, however its process ended, is taken up by the next submission of the same work. The
+    lock tells it from one whose process is alive, since the same work may be submitted twice at once on purpose.
+    """
+    with ExitStack() as locks:
+        for path in same_work.parent.glob(f"{same_work.name}.*"):
+            with suppress(FileNotFoundError, BlockingIOError), ExitStack() as trial:
+                fcntl.flock(trial.enter_context(path.open()), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if path.stat().st_size and time.time() - path.stat().st_mtime < UNCONFIRMED_SECONDS:
+                    say("note: taking up the submission that was cut off; if it was queued then, this is the same job")
+                    locks.push(trial.pop_all())
+                    break
+        else:
+            path = Path(f"{same_work}.{_new_stamp()}")
+            fcntl.flock(locks.enter_context(path.open("x")), fcntl.LOCK_EX)
+        try:
+            yield path
+        finally:
+            if not path.stat().st_size:
+                path.unlink()
