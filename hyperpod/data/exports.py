@@ -6,7 +6,7 @@ from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import Layer, Origin
 from hyperpod.data.progress import Progress, count_text
 from hyperpod.data.s3 import S3
-from hyperpod.data.status import layer_root, sizes_in_s3, unexported
+from hyperpod.data.status import layer_root, objects_at, unexported
 from hyperpod.data.tree import Excluded, is_excluded
 
 
@@ -19,7 +19,7 @@ def await_exports(
     def pending(layer: Layer) -> set[str]:
         root = layer_root(origin.path, layer)
         files = lustre.survey(root)
-        paths = (file.path for file in unexported(sizes_in_s3(s3, root, layer), files))
+        paths = (file.path for file in unexported(objects_at(s3, root, layer), files))
         return {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
 
     for layer in origin.layers:

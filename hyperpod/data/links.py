@@ -16,6 +16,7 @@ class LiveLink(NamedTuple):
     export: bool  # new and changed files are reaching S3 by themselves
     imports: bool = True  # and objects are reaching the file system
     problem: str = ""  # FSx's own words, when the link is not working
+    deletes: bool = True  # a deleted object disappears from the file system
 
 
 class Storage(NamedTuple):
@@ -89,8 +90,8 @@ def _mounts(aws: Aws, cluster: Description) -> Iterator[tuple[str, str]]:
 def _links_of(aws: Aws, file_system: dict[str, Any], mount: str) -> Iterator[LiveLink]:
     if older := file_system["LustreConfiguration"].get("DataRepositoryConfiguration"):
         # From before associations: the whole file system, and nothing is exported by itself.
-        imports = older.get("AutoImportPolicy", "NONE").startswith("NEW_CHANGED")
-        yield LiveLink(mount, older["ImportPath"].rstrip("/") + "/", False, imports)
+        policy, url = older.get("AutoImportPolicy", "NONE"), older["ImportPath"].rstrip("/") + "/"
+        yield LiveLink(mount, url, False, "CHANGED" in policy, deletes="DELETED" in policy)
         return
     filters = [{"Name": "file-system-id", "Values": [file_system["FileSystemId"]]}]
     for association in aws.items("fsx", "describe_data_repository_associations", "Associations", Filters=filters):
@@ -111,4 +112,5 @@ def read_association(association: dict[str, Any], mount: str = MOUNT) -> LiveLin
         carries("AutoExportPolicy"),
         carries("AutoImportPolicy"),
         "" if working else ": ".join(filter(None, (state, reason))),
+        "DELETED" in association.get("S3", {}).get("AutoImportPolicy", {}).get("Events", ()),
     )

@@ -25,6 +25,7 @@ class LustreFile(NamedTuple):
     path: str
     size: int
     flags: int
+    written: int = 0  # in seconds; 0 if not known
 
     @property
     def loaded(self) -> bool:
@@ -37,12 +38,13 @@ class LustreFile(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """A file as it should be found; None where anything will do."""
+    """A file as it should be found; a mode or time of None is any."""
 
     path: str
     mode: int | None
-    size: int
-    mtime: int | None  # Lustre keeps whole seconds
+    size: int | None  # None if it should be gone
+    mtime: int | None = None  # Lustre keeps whole seconds
+    since: int = 0  # for what was just sent: a time, by the cluster's clock, before it was
 
 
 class Lustre:
@@ -50,6 +52,7 @@ class Lustre:
         from hyperpod.access.connection import connect  # a push to an s3:// URL does without
 
         self._connection = connect(target)
+        self.asked_at = 0  # when `space` last answered, by the cluster's clock
 
     def _call(self, operation: str, timeout: float = 3600, **arguments: Any) -> Any:
         request = on_node.pack([operation, arguments])
@@ -58,6 +61,7 @@ class Lustre:
     def space(self, path: str, user: str = "") -> tuple[Space, Owner | None]:
         """How full the file system is and, in the same round trip, who a user is."""
         reply = self._call("space", 120, path=path, user=user)
+        self.asked_at = reply["now"]
         return Space(**reply["space"]), reply["owner"] and Owner(*reply["owner"])
 
     def survey(self, path: str) -> list[LustreFile]:

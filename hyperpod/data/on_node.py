@@ -1,4 +1,6 @@
-"""Runs as root on a node, with the standard library of Python 3.10, and reports what Lustre holds."""
+"""Runs as root on a node, with the standard library of Python 3.8, and reports what Lustre holds."""
+
+from __future__ import annotations
 
 import base64
 import json
@@ -71,11 +73,12 @@ def space(path: str, user: str = "") -> dict[str, Any]:
         owner = None
     room = {"bytes": disk.f_blocks * disk.f_frsize, "free_bytes": disk.f_bavail * disk.f_frsize}
     room["used_bytes"] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-    return {"space": room | {"inodes": disk.f_files, "free_inodes": disk.f_ffree}, "owner": owner}
+    room.update(inodes=disk.f_files, free_inodes=disk.f_ffree)
+    return {"space": room, "owner": owner, "now": int(time.time())}
 
 
-def survey(path: str) -> list[tuple[str, int, int]]:
-    """Path, size and flags of each regular file and symlink; lfs knows nothing of a symlink, whose flags are -1."""
+def survey(path: str) -> list[tuple[str, int, int, int]]:
+    """Path, size, flags and time of writing of each file and symlink. A symlink has no flags, and gets -1."""
 
     def read(folder: str) -> tuple[list[str], list[tuple[str, os.stat_result]]]:
         try:
@@ -92,25 +95,41 @@ def survey(path: str) -> list[tuple[str, int, int]]:
             level = list(pool.map(read, folders))
             folders = [folder for below, _ in level for folder in below]
             found += [entry for _, entries in level for entry in entries]
-    files = [(name, status.st_size) for name, status in found if stat.S_ISREG(status.st_mode)]
+    files = [(name, status) for name, status in found if stat.S_ISREG(status.st_mode)]
     flags = in_batches(hsm_flags, [name for name, _ in files])
-    rows = [(name, size, flag) for (name, size), flag in zip(files, flags, strict=True)]
-    return rows + [(name, status.st_size, -1) for name, status in found if stat.S_ISLNK(status.st_mode)]
+    rows = [(name, status.st_size, flags[index], _written(status)) for index, (name, status) in enumerate(files)]
+    return rows + [(name, status.st_size, -1, 0) for name, status in found if stat.S_ISLNK(status.st_mode)]
 
 
-def _matches(path: str, mode: int | None, size: int, mtime: int | None, uid: int) -> bool:
-    status = status_of(path)
-    if not status or path.endswith("/"):
-        return bool(status)
+def _written(status: os.stat_result) -> int:
+    """An mtime later than the ctime came with the object, from some other clock."""
+    return int(status.st_mtime) if status.st_mtime <= status.st_ctime else 0
+
+
+def _matches(status: os.stat_result | None, entry: Sequence[Any], uid: int) -> bool:
+    path, mode, size, mtime, since = entry
+    if size is None or not status:
+        return size is None and not status
+    if path.endswith("/"):
+        return not since or status.st_uid == uid
     same_time = mtime is None or stat.S_ISLNK(status.st_mode) or status.st_mtime_ns // 10**9 == mtime
     return same_time and (status.st_size, status.st_uid) == (size, uid) and mode in (None, status.st_mode)
 
 
 def differing(entries: list[Any], uid: int, wait: float) -> list[int]:
-    """The indexes of the entries (path, mode, size, mtime) that are not here as given, after waiting for them."""
+    """The indexes of the entries, which are lustre.Expected's, that are not here as given after waiting for them."""
 
     def check(indexes: Sequence[int]) -> list[int]:
-        return [index for index in indexes if not _matches(*entries[index], uid=uid)]  # type: ignore[misc]
+        wrong, untouched = [], []
+        for index in indexes:
+            status = status_of(entries[index][0])
+            if not _matches(status, entries[index], uid):
+                wrong.append(index)
+            elif status and stat.S_ISREG(status.st_mode) and status.st_size and status.st_ctime < entries[index][4]:
+                untouched.append(index)
+        # A file that looks right but is older than its upload holds the old bytes, unless it holds none.
+        flags = hsm_flags([entries[index][0] for index in untouched])
+        return wrong + [index for place, index in enumerate(untouched) if not flags[place] & RELEASED]
 
     deadline, left = time.monotonic() + wait, in_batches(check, range(len(entries)))
     while left and time.monotonic() < deadline:
@@ -126,7 +145,7 @@ def altered(entries: list[Any], uid: int) -> dict[str, list[int]]:
     kept = [index for index, entry in enumerate(entries) if index not in changed and entry[2]]
     files = in_batches(lambda some: [i for i in some if not os.path.islink(entries[i][0])], kept)
     flags = in_batches(hsm_flags, [entries[index][0] for index in files])
-    changed.update(index for index, flag in zip(files, flags, strict=True) if not is_exported(flag))
+    changed.update(index for place, index in enumerate(files) if not is_exported(flags[place]))
     return {"gone": sorted(gone), "changed": sorted(changed - gone)}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -97,8 +98,20 @@ class _Pull:
                 self.s3.run(self.failures.noting(entry.path, self._get(entry, umask)) for entry in self.fetch)
             finally:
                 self.ledger.save()
+            self._note_merged(files)
         self.failures.raise_if_any("pulled")
         return Pulled(self.root, [entry.path for entry in self.fetch], size, len(files) - len(self.fetch))
+
+    def _note_merged(self, files: list[Found]) -> None:
+        """A Mac's disk takes names that differ only in case, or in how an accent is written, for one."""
+        first: dict[str, str] = {}
+        for entry in files:
+            twin = first.setdefault(unicodedata.normalize("NFC", entry.path).casefold(), entry.path)
+            if twin != entry.path:
+                with suppress(OSError):
+                    status = os.lstat(self._file(twin))
+                    if status.st_nlink == 1 and os.path.samestat(status, os.lstat(self._file(entry.path))):
+                        self.failures.append(f"{entry.path}: this disk cannot tell it from {twin}; only one is kept")
 
     def _file(self, path: str) -> str:
         return f"{self.root}/{path}"

@@ -20,7 +20,7 @@ from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
 from hyperpod.data.progress import Progress, count_files, count_text, printable, size_text, some
 from hyperpod.data.s3 import S3, Task
 from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, head, put_bytes
-from hyperpod.data.tree import STATE, Excluded, Source, exclusion, name_problem, unimportable
+from hyperpod.data.tree import STATE, Excluded, Source, exclusion, is_excluded, name_problem, unimportable
 from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.target import Target
@@ -148,22 +148,22 @@ class _Push:
     ledger: Ledger = field(init=False)
 
     def run(self, excluded: Excluded | None) -> Pushed:
-        source, url, options = self.source, self.place.url, self.options
+        source, url, link, options = self.source, self.place.url, self.place.link, self.options
         lustre, space, on_node = self._reach_cluster()
         self.owner = find_owner(self.target, options.user, on_node)
         self.ledger = Ledger("push", source.name, url, self.owner)
         comparison = Comparison(self.s3, source, url, self.owner, self.ledger, self.failures, self.progress)
         plan = comparison.make_plan(self.place.top, excluded, options.delete)
-        self._check_way(plan)
+        self._check_way(plan, excluded)
         arrival = lustre and Arrival(lustre, source, self.place.on_cluster(url), self.owner.uid)
-        if arrival and space and self.place.link:
+        if arrival and space and link:
             check_room(space, self._size(plan.send) - plan.replaced, len(plan.send), options)
-            plan.send += arrival.altered({*plan.send, *plan.restamp}, self.place.link.export)
+            plan.send += arrival.altered({*plan.send, *plan.restamp}, link.export)
         if not options.dry_run:
             self._carry_out(plan, self._size(plan.send))
             if arrival:
-                resend = partial(self._resend_vanished, plan)
-                arrival.wait({*plan.send, *plan.restamp}, options.wait, resend, self.progress)
+                resend, gone = partial(self._resend_vanished, plan), plan.surplus if link and link.deletes else []
+                arrival.wait({*plan.send, *plan.restamp}, gone, options.wait, resend, self.progress)
         sent = [*plan.send, *plan.restamp]
         return Pushed(
             destination=self.place.on_cluster(url) + (source.single or ""),
@@ -187,15 +187,17 @@ class _Push:
             self.progress.say(f"warning: nothing will be checked on the cluster: {error}")
             return None, None, None
 
-    def _check_way(self, plan: Plan) -> None:
+    def _check_way(self, plan: Plan, excluded: Excluded | None) -> None:
         if plan.blocked_by:
             where = self.place.on_cluster(plan.blocked_by[0])
             raise HyperPodError(f"nothing was sent: {where} is a file, not a folder", "choose another destination")
-        if plan.in_the_way and not self.options.delete:
+        if plan.surplus and self.place.link and not self.place.link.deletes:
+            self.progress.say(f"warning: {self.place.link.path} does not import deletions; they happen only in S3")
+        if staying := [path for path in plan.in_the_way if not self.options.delete or is_excluded(excluded, path)]:
             raise HyperPodError(
                 "nothing was sent: the destination has a file where the source has a folder, or the reverse:"
-                + some(sorted(plan.in_the_way)),
-                "choose another destination, or pass --delete",
+                + some(sorted(staying)),
+                "choose another destination, or pass --delete and do not exclude these",
             )
 
     def _resend_vanished(self, plan: Plan, paths: list[str]) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hyperpod.data.browse import browse
 from hyperpod.data.links import LiveLink, find_storage
+from hyperpod.data.listing import Object
 from hyperpod.data.lustre import Lustre, LustreFile, Space
 from hyperpod.data.places import Layer, Origin, cluster_path, layers_in, outside_links
 from hyperpod.data.s3 import S3
@@ -47,7 +48,7 @@ def data_status(target: Target, text: str | None = None) -> Status:
     for layer in layers:
         assert layer.link
         root = layer_root(path, layer)
-        objects = sizes_in_s3(s3, root, layer)
+        objects = objects_at(s3, root, layer)
         statuses.append(LinkStatus(root, layer.link, standing(objects, lustre.survey(root) if lustre else None)))
     return Status(statuses, lustre.space(statuses[0].link.path)[0] if lustre else None)
 
@@ -56,26 +57,29 @@ def layer_root(path: str, layer: Layer) -> str:
     return layer.link.path if layer.link and layer.folder else path
 
 
-def sizes_in_s3(s3: S3, root: str, layer: Layer) -> dict[str, int]:
+def objects_at(s3: S3, root: str, layer: Layer) -> dict[str, Object]:
     """By their paths on the cluster."""
     found, single = browse(s3, Origin(root, [Layer(layer.url)]))
-    return {root if single else f"{root}/{entry.path}": entry.item.size for entry in found if not entry.is_folder}
+    return {root if single else f"{root}/{entry.path}": entry.item for entry in found if not entry.is_folder}
 
 
-def unexported(objects: Mapping[str, int], files: Iterable[LustreFile]) -> list[LustreFile]:
-    """A renamed file keeps its `archived` flag, so only S3's lack of it, or another size there, gives it away."""
-    return [
-        file
-        for file in files
-        if file.modified or file.path not in objects or (file.loaded and objects[file.path] != file.size)
-    ]
+def is_unexported(file: LustreFile, item: Object | None) -> bool:
+    """A renamed file keeps its `archived` flag, so only the object at its new name gives it away."""
+    if file.modified or item is None:
+        return True
+    return file.loaded and (file.size != item.size or (file.size > 0 and file.written > item.modified + 1))
 
 
-def standing(objects: Mapping[str, int], files: Sequence[LustreFile] | None) -> Standing:
-    uploaded = Tally(len(objects), sum(objects.values()))
+def unexported(objects: Mapping[str, Object], files: Iterable[LustreFile]) -> list[LustreFile]:
+    return [file for file in files if is_unexported(file, objects.get(file.path))]
+
+
+def standing(objects: Mapping[str, Object], files: Sequence[LustreFile] | None) -> Standing:
+    uploaded = Tally(len(objects), sum(item.size for item in objects.values()))
     if files is None:
         return Standing(uploaded)
-    visible = [file for file in files if not file.modified and objects.get(file.path) == file.size]
+    exported = (file for file in files if not is_unexported(file, objects.get(file.path)))
+    visible = [file for file in exported if objects[file.path].size == file.size]
     loaded = [file for file in visible if file.loaded]
     return Standing(uploaded, tally(visible), tally(loaded), tally(unexported(objects, files)))
 

@@ -8,7 +8,7 @@ from hyperpod.data.lustre import Lustre, LustreFile, batches
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
 from hyperpod.data.progress import Progress, count_text, size_text, some
 from hyperpod.data.s3 import S3
-from hyperpod.data.status import Tally, layer_root, sizes_in_s3, tally
+from hyperpod.data.status import Tally, layer_root, objects_at, tally
 from hyperpod.data.tree import name_problem
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
@@ -51,7 +51,7 @@ def _visible(
     """Wait for files that are uploaded but not yet listed, or they would be left cold."""
     root, start, told = layer_root(path, layer), time.monotonic(), False
     while True:
-        objects, files = sizes_in_s3(S3(target.aws), root, layer), lustre.survey(root)
+        objects, files = objects_at(S3(target.aws), root, layer), lustre.survey(root)
         missing = sorted(key for key in objects.keys() - {file.path for file in files} if not name_problem(key[1:]))
         if missing and not told:
             progress.say(f"Not on the cluster yet, or removed there: {count_text(len(missing))} of those in S3")

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from hyperpod.cli.meter import progress_line
 from hyperpod.data.links import LiveLink, read_association
+from hyperpod.data.listing import Object
 from hyperpod.data.lustre import LustreFile
 from hyperpod.data.places import cluster_path, layers_in
 from hyperpod.data.posix import Owner, posix_headers, read_posix
@@ -68,16 +69,22 @@ def test_a_misconfigured_link_counts_as_carrying_nothing_and_says_why():
         "S3": {"AutoImportPolicy": events, "AutoExportPolicy": events},
         "Lifecycle": "AVAILABLE",
     }
-    assert read_association(association) == ("/fsx/data", "s3://b/p/", True, True, "")
+    assert read_association(association) == ("/fsx/data", "s3://b/p/", True, True, "", True)
     broken = association | {"Lifecycle": "MISCONFIGURED", "FailureDetails": {"Message": "no notification"}}
-    assert read_association(broken)[2:] == (False, False, "MISCONFIGURED: no notification")
+    assert read_association(broken)[2:5] == (False, False, "MISCONFIGURED: no notification")
 
 
 def test_each_file_is_counted_by_its_state():
     objects = {"not imported": 1, "cold": 2, "warm": 4, "dirty": 8, "outdated": 100}
     flags = {"cold": (2, 0xD), "warm": (4, 0x9), "dirty": (8, 0xB), "new": (16, 0), "renamed": (32, 0x9)}
     files = [LustreFile(path, *rest) for path, rest in flags.items()] + [LustreFile("outdated", 64, 0xD)]
-    assert standing(objects, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
+    listed = {path: Object(path, size, "", 50) for path, size in objects.items()}
+    assert standing(listed, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
+
+
+@pytest.mark.parametrize(("flags", "written", "pending"), [(0x9, 60, 1), (0x9, 50, 0), (0xD, 60, 0)])
+def test_a_checkpoint_renamed_over_an_older_one_of_its_size_waits_for_export(flags, written, pending):
+    assert standing({"f": Object("f", 4, "", 50)}, [LustreFile("f", 4, flags, written)]).unexported.files == pending
 
 
 def test_the_bar_shows_rate_and_time_left_in_80_columns():

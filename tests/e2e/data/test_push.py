@@ -165,6 +165,8 @@ def test_a_file_and_a_folder_of_one_name_are_refused_unless_deleting(store, tree
         store.push(swapped)
     with pytest.raises(HyperPodError, match="data/a is a file"):
         store.push(swapped, "/a/deeper")
+    with pytest.raises(HyperPodError, match=r"(?s)nothing was sent.*  b/c"):
+        store.push(swapped, delete=True, exclude=["b/c"])
     store.push(swapped, delete=True)
     assert store.paths() == ["a/", "a/c", "b"]
 
