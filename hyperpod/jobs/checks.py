@@ -9,7 +9,7 @@ from hyperpod.jobs.quoting import PLACEHOLDER
 from hyperpod.jobs.slurm import NOTICE_JOB
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Sweep
 
-MOST_CONFIGURATIONS = 100_000
+MOST_CONFIGURATIONS = 10_000  # Slurm's default MaxJobCount; and each task rewrites the whole ledger
 LONGEST_COMMAND = 100_000  # the task reaches bash as one argument, and Linux allows 128 KiB
 TOPIC = re.compile(r"arn:aws[a-z-]*:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256}", re.ASCII)
 WEBHOOK = re.compile(r"https?://[!-~]+")

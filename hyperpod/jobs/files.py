@@ -77,6 +77,8 @@ def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
             "script": _script(given["script"], given.get("workdir"), read_remote),
             "command": given.get("args", ()),
         }
+    elif "workdir" in given and _hides_a_launcher(given.get("command", ()), given["workdir"]):
+        given.setdefault("launch", "once")
     if "gpus" in given:
         if not (match := re.fullmatch(r"(?:([A-Za-z][\w -]*):)?([0-9]{1,4})", given["gpus"])):
             raise UsageError(f"{given['gpus']!r} is not a number of GPUs", "write 4 or L40S:4, counting for each node")
@@ -90,6 +92,15 @@ def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
     return JobSpec(**{field.name: given[field.name] for field in fields(JobSpec) if field.name in given})
 
 
+def _hides_a_launcher(command: str | list[str], workdir: Path) -> bool:
+    """As in `bash train.sh`, where train.sh calls srun: started on each node, it would train once for each."""
+    from hyperpod.jobs.render import launchers
+
+    words = command.split() if isinstance(command, str) else command
+    paths = (workdir / word for word in words if re.fullmatch(r"[\w./-]{1,200}\.(sh|bash|sbatch|slurm)", word))
+    return any(launchers(JobSpec(path.read_text(errors="replace") or " ")) for path in paths if path.is_file())
+
+
 def _script(path: Path, workdir: Path | None, read_remote: ReadRemote) -> Script:
     if path.is_absolute() and read_remote and not path.exists():
         return Script(path.name, read_remote(str(path)))
@@ -99,7 +110,7 @@ def _script(path: Path, workdir: Path | None, read_remote: ReadRemote) -> Script
 
     inside = workdir and path.resolve().is_relative_to(workdir.resolve())
     name = path.resolve().relative_to(workdir.resolve()).as_posix() if workdir and inside else path.name
-    return Script(name, read_text(path))
+    return Script(name, read_text(path), bool(inside))
 
 
 def load_job(path: str | Path, overrides: Keys | None = None, read_remote: ReadRemote = None) -> JobSpec:

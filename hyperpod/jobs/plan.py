@@ -25,7 +25,7 @@ class Plan:
     root: str  # a job's run folder; the lasting folder of a sweep or pipeline
     folder: str  # this submission's own, new each time
     files: dict[str, str]
-    jobs: list[dict[str, str]]
+    jobs: list[dict[str, Any]]
     needs: dict[str, str]  # paths that must exist, and what each is
     containers: bool
     notice: dict[str, str] | None
@@ -151,7 +151,7 @@ def _run(spec: JobSpec, name: str, submission: str, folder: str, root: str, surv
     cwd, script = posixpath.normpath(posixpath.join(base, chdir)), None
     if spec.script:
         apart = f"user-{spec.script.name}" if spec.script.name in _OWN_FILES else spec.script.name
-        script = f"{base}/{spec.script.name}" if spec.workdir else f"{folder}/{apart}"
+        script = f"{base}/{spec.script.name}" if spec.workdir and spec.script.in_workdir else f"{folder}/{apart}"
     outside = (path for path in (survey.results, cwd) if not f"{path}/".startswith(f"{survey.shared}/"))
     mounts = (survey.shared, *(path for path in outside if not path.startswith(f"{survey.results}/")))
     return Run(spec, name, place(spec, asked, survey), submission, folder, root, cwd, script, mounts)
@@ -169,7 +169,7 @@ def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion
         if not run.cwd.startswith(run.submission) and run.cwd != survey.home:
             needs[run.cwd] = "the working folder"
         cwd = f"{run.submission}/code" if run.spec.workdir else survey.home
-        jobs.append({"name": run.name, "folder": run.folder, "log": run.log, "cwd": cwd})
+        jobs.append({"name": run.name, "folder": run.folder, "log": run.log, "cwd": cwd, "outputs": _outputs(run)})
     secrets = [secret for run in runs for secret in run.spec.secrets]
     notice = None
     if notify:
@@ -183,6 +183,12 @@ def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion
     short = any(run.placement.waits_for_repair for run in runs)
     containers = any(run.spec.container or "container-image" in run.placement.directives for run in runs)
     return Plan(name, first.root, first.submission, files, jobs, needs, containers, notice, secrets, short, notes)
+
+
+def _outputs(run: Run) -> list[str]:
+    """The folders of a script's own logs. Before 23.02 Slurm fails the job, leaving no log, if one is missing."""
+    files = filter(None, map(run.placement.directives.get, ("output", "error")))
+    return [folder for file in files if "%" not in (folder := posixpath.dirname(posixpath.join(run.cwd, file)))]
 
 
 def _notice_directives(run: Run, survey: Survey) -> directives.Directives:

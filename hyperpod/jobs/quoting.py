@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from hyperpod.errors import UsageError
+
 # sbatch refuses a script with \r\n in it, and reads #PBS and #BSUB lines even inside quotes.
 _NEEDS_ESCAPES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\udc80-\udcff]|\n#")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.-]+)\}")
@@ -43,6 +45,8 @@ def shell_text(text: str, variables: Mapping[str, str]) -> str:
 def directive(name: str, value: str | None) -> str:
     if value is None:
         return f"#SBATCH --{name}"
+    if re.search(r"[\x00-\x1f]", value):
+        raise UsageError(f"{value[:100]!r} cannot be a job's {name}", "leave out line breaks and tabs")
     if not re.fullmatch(r"[^\s\"'\\#]+", value):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"#SBATCH --{name}={value}"

@@ -12,7 +12,11 @@ from hyperpod.errors import HyperPodError
 _HERE = Path(__file__).parent
 
 
-class SlurmRefused(HyperPodError):
+class Refused(HyperPodError):
+    """The cluster heard the request, and said no."""
+
+
+class SlurmRefused(Refused):
     """One of Slurm's programs failed, in its own words."""
 
 
@@ -45,7 +49,7 @@ def ask(connection: Connection, verb: str, **arguments: object) -> Any:
     if "missing" in reply:
         reply = connection.call(_HERE / "onnode/gateway.py", request | {"archive": archive().hex()})
     if "error" in reply:
-        raise (SlurmRefused if reply["from_slurm"] else HyperPodError)(reply["error"], reply["fix"])
+        raise (SlurmRefused if reply["from_slurm"] else Refused)(reply["error"], reply["fix"])
     return reply["result"]
 
 

@@ -215,7 +215,10 @@ def _task(run: Run) -> Iterator[str]:
     if contained:
         yield f"[[ -e {CONTAINER_PROOF}/hp.pyz ]] || {{ echo 'hp: pyxis did not start the container' >&2; exit 1; }}"
     if not runs_once(spec):
-        yield "export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1"
+        # On several nodes, an srun that we could not see must not go ahead once for each.
+        yield "export NODE_RANK=$SLURM_NODEID" + " SLURM_OVERLAP=1" * (run.placement.nodes == 1)
+        if run.placement.nodes > 1 and not contained and "MASTER_ADDR" not in spec.env:
+            yield from _after_a_swap(run)
     elif spec.setup and run.placement.nodes > 1 and not contained:
         yield "others=$((SLURM_JOB_NUM_NODES - 1))"
         yield 'srun --nodes=$others --ntasks=$others --ntasks-per-node=1 --exclude="$SLURMD_NODENAME" \\'
@@ -229,6 +232,14 @@ def _task(run: Run) -> Iterator[str]:
         yield "trap : TERM"
         yield f"(exec -- {_command(run)}) && exit"
         yield f'status=$?; echo $status >>"$HP_RUN_DIR/{FAILURES}"; exit $status'
+
+
+def _after_a_swap(run: Run) -> Iterator[str]:
+    job = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if run.is_array else "$SLURM_JOB_ID"
+    yield "if ((SLURM_STEP_ID > 0)); then  # --auto-resume has swapped a node, and reruns only this step"
+    yield f'    hosts=($(scontrol show hostnames "$(squeue -h -j {job} -o %N)")) && MASTER_ADDR=${{hosts[0]}}'
+    yield f"""    ((NODE_RANK)) || printf '%s slots={_slots(run)}\\n' "${{hosts[@]}}" >"$HP_HOSTFILE\""""
+    yield "fi"
 
 
 def _command(run: Run) -> str:

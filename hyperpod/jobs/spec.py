@@ -20,8 +20,9 @@ class Container:
 class Script:
     """A program given by its text. Its `#SBATCH` lines count, unless the JobSpec says otherwise."""
 
-    name: str  # a file name; or its path inside the uploaded workdir, so that it finds its neighbours
+    name: str
     text: str
+    in_workdir: bool = False  # then `name` is its path there, and it runs from there, beside its neighbours
 
 
 @dataclass(frozen=True)

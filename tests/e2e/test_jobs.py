@@ -8,6 +8,7 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -148,6 +149,10 @@ def test_a_reply_that_is_lost_never_submits_twice(api, monkeypatch):
     monkeypatch.setattr("hyperpod.jobs.submission.RESEND_PAUSES", (0.01, 0.01, 0.01))
     with pytest.raises(Unreachable, match="will not queue a second copy"):
         api.submit(spec)
+    with monkeypatch.context() as offline:  # a try that fails before it sends anything must not forget the first
+        offline.setattr("hyperpod.jobs.submission._stage", Mock(side_effect=Unreachable("still offline")))
+        with pytest.raises(Unreachable, match="still offline"):
+            api.submit(spec)
     job = api.submit(spec)
     assert [status.id for status in api.jobs(last=1000) if status.name == spec.name] == [job.id]
     assert api.submit(spec).id != job.id
@@ -192,6 +197,8 @@ def test_a_sweep_longer_than_slurms_arrays_is_queued_once_and_cancelled_by_name(
     sweep = hyperpod.Sweep(spec, hyperpod.grid(a=range(101), b=range(10)))
     assert [job.status().tasks for job in api.sweep(sweep)] == [{"PENDING": 1001}, {"PENDING": 9}]
     assert api.sweep(sweep) == []
+    with pytest.raises(hyperpod.HyperPodError, match="another command"):
+        api.sweep(hyperpod.Sweep(JobSpec("false", name=spec.name), sweep.configurations))
     (added,) = api.sweep(hyperpod.Sweep(spec, [{"a": "new", "b": "0"}]))
     assert [len(status.tasks) for status in api.cancel(api.find(spec.name))] == [1, 1, 1]
     assert added.wait().state == "CANCELLED"
@@ -299,6 +306,7 @@ class Harsh:
     def times_out(self):
         job = self.submit("sleep 999", name="slow", time="1m", notify=self.url)
         assert (job.wait().state, await_notice(self.api, job).exit_status) == ("TIMEOUT", 0)
+        assert '"ending": "TIMEOUT"' in self.api.read_file(f"{job.folder}/events.jsonl")
 
     def finishes_from_its_checkpoint_when_its_node_is_killed(self):
         job = self.submit("python3 train.py --steps 60 --pause 0.1", slice(1, 4), name="moved", notify=self.url)

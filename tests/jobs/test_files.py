@@ -5,7 +5,7 @@ import pytest
 import hyperpod
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.checks import check_sweep
-from hyperpod.jobs.plan import plan_sweep
+from hyperpod.jobs.plan import plan_pipeline, plan_sweep
 
 EXAMPLES = Path(__file__).parents[2] / "examples/jobs"
 
@@ -31,8 +31,23 @@ def test_flags_override_a_file_whose_paths_start_from_its_folder(file, tmp_path)
     file("\ufeff#!/bin/sh\r\necho hi\r\n", "src/go.sh")
     path = file("script: src/go.sh\nworkdir: .\nnodes: 2\nenv: {A: 1, B: 2}\n")
     spec = hyperpod.load_job(path, {"nodes": 3, "env": {"B": "3"}})
-    assert spec.script == hyperpod.Script("src/go.sh", "#!/bin/sh\necho hi\n")
+    assert spec.script == hyperpod.Script("src/go.sh", "#!/bin/sh\necho hi\n", in_workdir=True)
     assert (spec.name, spec.workdir, spec.nodes, spec.env) == ("work", tmp_path, 3, {"A": "1", "B": "3"})
+
+
+def test_scripts_of_one_name_from_outside_the_workdir_stay_apart(file, tmp_path, occasion):
+    for stage in ("a", "b"):
+        (tmp_path / stage).mkdir()
+        file(f"echo {stage}", f"{stage}/run.sh")
+    path = file("workdir: src\nstages: [{name: a, script: a/run.sh}, {name: b, script: b/run.sh}]")
+    files = plan_pipeline(hyperpod.load_pipeline(path), occasion()).files
+    assert (files["stage-a/run.sh"], files["stage-b/run.sh"]) == ("echo a\n", "echo b\n")
+
+
+@pytest.mark.parametrize(("text", "launch"), [("srun python t.py", "once"), ("torchrun t.py # no srun", None)])
+def test_a_command_whose_script_calls_srun_starts_once(file, text, launch):
+    file(text, "train.sh")
+    assert hyperpod.load_job(file("command: bash train.sh\nworkdir: .\nnodes: 2")).launch == launch
 
 
 def test_each_entry_of_a_list_runs_with_the_whole_grid(file):

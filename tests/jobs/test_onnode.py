@@ -53,7 +53,10 @@ def forgetful_slurm(monkeypatch, tmp_path):
     return {"id": "7", "name": "train", "events": str(tmp_path), "submission": str(tmp_path)}
 
 
-@pytest.mark.parametrize(("events", "expected"), [([], 1), ([{}], 1), ([{}, {"status": 0}], 0), ([{"status": 3}], 3)])
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [([], 1), ([{}], 1), ([{}, {"status": 0}], 0), ([{"status": 3}], 3), ([{"status": 143, "ending": "TIMEOUT"}], 124)],
+)
 def test_without_accounting_the_jobs_own_record_answers(forgetful_slurm, tmp_path, events, expected):
     records.append(
         tmp_path / "events.jsonl", [*({"job": "7", **event} for event in events), {"job": "70", "status": 9}]
@@ -102,6 +105,16 @@ def test_a_busy_webhook_is_tried_again_even_by_a_later_attempt(webhook, tmp_path
     with pytest.raises(notice.NotDelivered):
         notice.deliver(tmp_path, pauses=(0,))
     assert notice.deliver(tmp_path)
+
+
+def test_a_topic_that_this_node_cannot_reach_is_left_to_the_notices_job(webhook, tmp_path, monkeypatch):
+    receipt = json.loads((tmp_path / "run.json").read_text())
+    receipt["notice"]["topic"] = "arn:aws:sns:us-west-2:123456789012:jobs"
+    (tmp_path / "run.json").write_text(json.dumps(receipt))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(notice.NotDelivered, match="there is no aws"):
+        notice.deliver(tmp_path)
+    assert not (tmp_path / notice.CLAIM).exists()
 
 
 def test_a_post_that_may_have_arrived_is_not_repeated(webhook, tmp_path):

@@ -55,6 +55,13 @@ def test_names_in_other_scripts_get_folders_of_their_own(occasion):
     assert len({plan_pipeline(Pipeline(name, STAGES), occasion()).root for name in ("学习", "评估", "job")}) == 3
 
 
+def test_the_folder_of_a_scripts_own_log_is_made(occasion):
+    plan = plan_job(
+        JobSpec(script=Script("s", "#SBATCH -o logs/%j.out -e %x/err\ntrue"), workdir=Path(".")), occasion()
+    )
+    assert plan.jobs[0]["outputs"] == [f"{plan.folder}/code/logs"]
+
+
 def test_efa_is_asked_for_only_where_every_node_has_it(occasion):
     assert "FI_PROVIDER=efa" in plan_job(JobSpec("true", nodes=2, exclude_nodes=["c1"]), occasion()).scripts()
     assert "FI_PROVIDER" not in plan_job(JobSpec("true", nodes=2), occasion()).scripts()
@@ -88,6 +95,7 @@ def test_names_show_the_tag_first(spec, name):
     ("spec", "cause"),
     [
         (JobSpec(script=Script("s", "\n")), "is empty"),
+        (JobSpec(script=Script("a\ntouch X\n#.sh", "true")), "cannot be a job's job-name"),
         (JobSpec(), "nothing to run"),
         (JobSpec("true", resume=1), "this job has none"),
         (JobSpec("true", resume=1, time="1m", grace=60), "leaves nothing"),

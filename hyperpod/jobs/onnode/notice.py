@@ -14,7 +14,7 @@ from typing import Any
 
 from hyperpod.jobs.onnode import ledger, secrets, states
 from hyperpod.jobs.onnode.records import RECEIPT, locked
-from hyperpod.jobs.onnode.system import Refusal, SlurmError, slurm
+from hyperpod.jobs.onnode.system import NoAnswer, Refusal, SlurmError, slurm
 
 CLAIM, SENT = ".notice-claim", "notice.sent"
 PAUSES = (1, 2, 5, 15, 30, 60, 60)
@@ -122,4 +122,5 @@ def _publish(topic: str, text: str) -> None:
             "aws", "sns", "publish", "--region", region, "--topic-arn", topic, "--subject", subject, "--message", text
         )
     except SlurmError as error:
-        raise Refusal(f"SNS refused the notice: {error}") from None  # the AWS CLI has done its own retrying
+        kind = Refusal if isinstance(error, NoAnswer) else NotDelivered
+        raise kind(f"the notice could not be sent to SNS: {error}") from None

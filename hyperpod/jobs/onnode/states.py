@@ -99,7 +99,7 @@ def _in_events(record: dict[str, Any]) -> list[Task]:
     latest: dict[str, Task] = {}
     for event in newest_first(Path(record["events"]) / EVENTS, f'"job": "{record["id"]}'):
         status = event.get("status")
-        state = {None: "UNKNOWN", 0: "COMPLETED", STOPPED: "CANCELLED"}.get(status, "FAILED")
+        state = event.get("ending") or {None: "UNKNOWN", 0: "COMPLETED"}.get(status, "FAILED")
         task = Task(event["job"], record["name"], "", state, seconds=event.get("seconds", 0), status=status or 0)
         latest.setdefault(task.id, task)
     own = [task for task in latest.values() if task.id.partition("_")[0] == record["id"]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import json
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -82,6 +83,8 @@ def _carry_out(plan: dict[str, Any], code: str | None, uploaded: str | None) -> 
     jobs = []
     if not sweep or indexes:
         _fill(folder, plan["files"], code, uploaded)
+        for output in (output for job in plan["jobs"] for output in job["outputs"]):
+            os.makedirs(output, exist_ok=True)
         jobs = _queue_sweep(plan, indexes) if sweep else _queue_chain(plan)
     records = [{**job, "group": plan["name"], "submission": str(folder), "events": str(root)} for job in jobs]
     receipt = {"version": VERSION, "name": plan["name"], "jobs": records, "notice": plan["notice"], "ledger": None}
@@ -128,11 +131,12 @@ def _queue_chain(plan: dict[str, Any]) -> list[dict[str, Any]]:
 def _unfinished(root: Path, sweep: dict[str, Any]) -> list[int]:
     held = ledger.reconcile(root, sweep)
     entries = ledger.tally(sweep, newest_first(root / EVENTS))["configurations"]
-    done, before = sum(entry["state"] == "done" for entry in entries), ledger.definition(root)
-    if done and before and before["command"] != sweep["command"] and not sweep["keep_done"]:
+    before, any_done = ledger.definition(root), next(newest_first(root / EVENTS, '"state": "done"'), None)
+    changed = before and before["command"] != sweep["command"] and not sweep["keep_done"]
+    if changed and (any_done or _queued_from(root)):
         raise Refusal(
-            f"{done} configurations of {sweep['name']} were done with another command or environment",
-            "give the sweep a new name to run them all, or pass --keep-done to count them as done",
+            f"configurations of {sweep['name']} are {'done' if any_done else 'queued'} with another command or env",
+            "give the sweep a new name to run them all, or pass --keep-done to let those count",
         )
     return [place for place, entry in enumerate(entries) if entry["state"] != "done" and entry["folder"] not in held]
 

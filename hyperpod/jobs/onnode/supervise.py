@@ -65,11 +65,22 @@ class Attempt:
             else:
                 with self._started(argv, values) as child:
                     status = self._see_through(child, resumed)
-            self._remove_local_folder()
-        # A program may answer SIGTERM by saving and exiting 0. That is not done.
-        outcome = STOPPED if self.stopped else status
-        self.note("failed" if outcome else "done", status=outcome, seconds=int(time.monotonic() - start))
+        self._note_end(status, int(time.monotonic() - start))
+        self._remove_local_folder()
         return status
+
+    def _ask(self, field: str) -> str:
+        return slurm("squeue", "-h", "-j", self.job, "-o", field, timeout=30).strip()
+
+    def _note_end(self, status: int, seconds: int) -> None:
+        if not self.stopped:
+            return self.note("failed" if status else "done", status=status, seconds=seconds)
+        ending = "CANCELLED"  # a program may answer SIGTERM by saving and exiting 0, but that is not done
+        with suppress(SlurmError):
+            ending = "TIMEOUT" if self._ask("%r") == "TimeLimit" else ending
+        return self.note(
+            "failed", status=OUT_OF_TIME if ending == "TIMEOUT" else STOPPED, seconds=seconds, ending=ending
+        )
 
     def _times_warned(self) -> int:
         if not (self.resume and self.restarts):
@@ -123,7 +134,7 @@ class Attempt:
         while True:
             asked, pause = time.monotonic(), 10
             with suppress(SlurmError):
-                left = parse_duration(slurm("squeue", "-h", "-j", self.job, "-o", "%L", timeout=30).strip())
+                left = parse_duration(self._ask("%L"))
                 deadline, pause = asked + (3600 + margin if left is None else left), 300
             remaining = deadline - margin - time.monotonic()
             if remaining < 1:
@@ -157,7 +168,8 @@ class Attempt:
         return 128 - returncode if returncode < 0 else returncode
 
     def _faulty_node(self) -> str | None:
-        listed = rows(slurm("sinfo", "-ahN", "-n", os.environ["SLURM_JOB_NODELIST"], "-o", "%N|%o|%T"), 3)
+        nodes = self._ask("%N")  # --auto-resume swaps nodes under a running job
+        listed = rows(slurm("sinfo", "-ahN", "-n", nodes, "-o", "%N|%o|%T"), 3)
         port = int(setting("SlurmdPort")) if self.nodes > 1 else None
         for name, address, state in sorted(set(map(tuple, listed))):
             if state.startswith(("down", "fail")) or (port and not _answers(address, port)):
@@ -166,10 +178,9 @@ class Attempt:
 
     def _requeue(self, why: str) -> None:
         """Returns only if the job is ending anyway, or Slurm refuses, as it does under --no-requeue."""
-        self._remove_local_folder()
         try:
             # Requeueing would bring back a job that someone has just cancelled.
-            if slurm("squeue", "-h", "-j", self.job, "-o", "%T").strip() != "RUNNING":
+            if self._ask("%T") != "RUNNING":
                 return
             say(f"{why}: requeueing")
             self.note("waiting")
@@ -181,6 +192,7 @@ class Attempt:
         for _ in range(600):
             if not self.stopped:
                 time.sleep(0.1)
+        self._remove_local_folder()  # only now: it can take longer than was left
         sys.exit(STOPPED)
 
     def _remove_local_folder(self) -> None:

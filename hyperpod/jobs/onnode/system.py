@@ -25,6 +25,10 @@ class SlurmError(Refusal):
     """One of Slurm's programs failed."""
 
 
+class NoAnswer(SlurmError):
+    """So what it was asked to do may have been done."""
+
+
 def slurm(*argv: str, cwd: str | None = None, timeout: float = 120) -> str:
     # A profile's SQUEUE_STATES or SACCT_FORMAT would change the answers, and Slurm cuts lists of tasks at 64 bytes.
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SINFO_", "SACCT_"))}
@@ -32,7 +36,7 @@ def slurm(*argv: str, cwd: str | None = None, timeout: float = 120) -> str:
     try:
         done = subprocess.run(argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{argv[0]} gave no answer in {timeout:.0f} seconds", "run `hp doctor`") from None
+        raise NoAnswer(f"{argv[0]} gave no answer in {timeout:.0f} seconds", "run `hp doctor`") from None
     except FileNotFoundError as error:
         raise SlurmError(f"there is no {error.filename} on {os.uname().nodename}") from None
     if done.returncode:

@@ -36,7 +36,11 @@ export FI_EFA_USE_HUGE_PAGE=0
 scontrol show hostnames | sed 's/$/ slots=4/' >"$HP_HOSTFILE"
 
 task() {
-    export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1
+    export NODE_RANK=$SLURM_NODEID
+    if ((SLURM_STEP_ID > 0)); then  # --auto-resume has swapped a node, and reruns only this step
+        hosts=($(scontrol show hostnames "$(squeue -h -j $SLURM_JOB_ID -o %N)")) && MASTER_ADDR=${hosts[0]}
+        ((NODE_RANK)) || printf '%s slots=4\n' "${hosts[@]}" >"$HP_HOSTFILE"
+    fi
     # srun stops the other nodes at a failure, and would report their status in place of its cause.
     trap : TERM
     (exec -- torchrun train.py) && exit
