@@ -176,7 +176,7 @@ def _check_cluster(path: Path, offline: bool, profile: str | None) -> list[Findi
 
 @app.command()
 def render(
-    what: Annotated[Rendered, Argument(metavar="WHAT")],
+    what: Annotated[Rendered, Argument(metavar="WHAT", help="cluster-config, provisioning-parameters or env.")],
     file: File = DEFAULT_FILE,
     offline: Offline = False,
     profile: Profile = None,
