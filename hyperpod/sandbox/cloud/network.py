@@ -65,10 +65,11 @@ class Ec2(Service):
 
     def delete_nat_gateway(self, call: Call) -> None:
         ec2 = backend("ec2", call.region)
-        if gateway := ec2.nat_gateways.get(call.params.get("NatGatewayId")):
-            for address in [address for address in ec2.addresses if address.eni is gateway._eni]:
-                ec2.disassociate_address(association_id=address.association_id)
-            remove_interfaces(call.region, [gateway._eni.id])
+        if not (gateway := ec2.nat_gateways.get(name := call.params.get("NatGatewayId"))):
+            raise AwsError("NatGatewayNotFound", f"The Nat Gateway {name} was not found")
+        for address in [address for address in ec2.addresses if address.eni is gateway._eni]:
+            ec2.disassociate_address(association_id=address.association_id)
+        remove_interfaces(call.region, [gateway._eni.id])
 
     def release_address(self, call: Call) -> None:
         name = call.params.get("AllocationId")

@@ -159,7 +159,7 @@ def test_an_existing_network_and_file_system_are_left_alone(new_cluster, census,
     assert (sandbox.folder / "fsx" / fsx_id / "ubuntu/last.pt").read_text() == "weights\n"
 
 
-def test_the_state_that_version_0_1_stored_can_still_be_destroyed(small, sandbox, tmp_path):
+def test_the_state_that_version_0_1_stored_can_still_be_destroyed(small, sandbox):
     """Never regenerate this file: it stands for the states that users hold. Add another beside it."""
     cluster = small("stored", up=False)
     stack = cluster.run("pulumi", "stack", "--show-name").stdout.strip()
@@ -174,8 +174,8 @@ def test_the_state_that_version_0_1_stored_can_still_be_destroyed(small, sandbox
     request = build_workshop(sandbox.client, "stored").request(workers=1)
     sagemaker = sandbox.client("sagemaker")
     sagemaker.create_cluster(**{**request, "ClusterName": "stored", "Tags": tags})
-    current = json.loads(cluster.run("pulumi", "stack", "export").stdout)
-    state["deployment"]["secrets_providers"] = current["deployment"].get("secrets_providers")
+    salt = (cluster.folder / f"Pulumi.{stack}.yaml").read_text().partition("encryptionsalt:")[2].split()[0]
+    state["deployment"]["secrets_providers"] = {"type": "passphrase", "state": {"salt": salt}}
     cluster.run("pulumi", "stack", "import", input=json.dumps(state))
 
     cluster.run(*DESTROY)
