@@ -4,7 +4,7 @@ SOURCE := hyperpod infra cli lifecycle_scripts
 # Without compiled files, every start of Pulumi or `hp` takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup system-packages demo lint test test-full
+.PHONY: setup system-packages demo docs lint test test-full
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
@@ -21,6 +21,9 @@ system-packages:
 
 demo: setup
 	$(BIN)/hp rehearse -f examples/reference/cluster.yaml
+
+docs: setup
+	$(BIN)/python scripts/write-command-reference > docs/commands.md
 
 lint: setup
 	$(BIN)/ruff check

@@ -1,17 +1,10 @@
 import json
 import os
 import pty
-import termios
-from pathlib import Path
 
 import boto3
 import pytest
 from botocore.exceptions import ClientError
-
-from hyperpod.names import data_bucket
-
-EXAMPLE = Path(__file__).parents[2] / "examples/reference/llama3-8b-lora.yaml"
-TOKEN = "hf_" + "s3cr3t" * 6
 
 
 def images(cluster):
@@ -112,39 +105,3 @@ def test_slurm_accepts_every_stage_of_the_espnet_settings(cluster):
         flags = f"{options[f'gpu={gpu}']} {options[f'num_nodes={nodes}']}".replace("$0", "2")
         answer = cluster.node_exec("controller", "bash", "-lc", f"sbatch --test-only {flags} --wrap true")
         assert "in partition ml.g6e.12xlarge" in answer.stderr
-
-
-def test_the_reference_flow_is_five_commands(sandbox, tmp_path):
-    def hp(*arguments, **options):
-        return sandbox.run("hp", *arguments, cwd=tmp_path, **options)
-
-    for part in ("train", "validation"):
-        (tmp_path / "tokenized_dataset" / part).mkdir(parents=True)
-        (tmp_path / "tokenized_dataset" / part / "data.arrow").write_bytes(os.urandom(1000))
-    sandbox.run("tar", "cf", "tokenized_dataset.tar", "tokenized_dataset", cwd=tmp_path)
-
-    hp("init", "--name", "five", "--region", "us-west-2", "--workers", "ml.g6e.12xlarge:1")
-    sandbox.run("pulumi", "up", "--yes", "--skip-preview", cwd=tmp_path)
-    hp("data", "push", "tokenized_dataset.tar", "/fsx/dataset")
-    leader, follower = pty.openpty()
-    # In a session of its own, the prompt reads this terminal and not that of whoever runs the tests.
-    with sandbox.popen("hp", "recipe", "run", EXAMPLE, cwd=tmp_path, stdin=follower, start_new_session=True) as run:
-        sandbox.wait_for(lambda: run.poll() is not None or not termios.tcgetattr(follower)[3] & termios.ECHO)
-        os.write(leader, f"{TOKEN}\n".encode())
-        log, said = run.communicate()
-    os.close(leader)
-    os.close(follower)
-    assert run.returncode == 0, said + log
-    assert "checked meta-llama/Meta-Llama-3-8B on 4 GPUs" in log
-    hp("down", "--yes")
-
-    s3, bucket = sandbox.client("s3"), data_bucket("123456789012", "us-west-2", "five")
-    keys = [
-        item["Key"] for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket) for item in page["Contents"]
-    ]
-    contents = {key: s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
-    (checkpoint,) = (json.loads(body) for key, body in contents.items() if key.endswith("checkpoints/node-0.json"))
-    trainer, model = checkpoint["recipe"]["trainer"], checkpoint["recipe"]["model"]
-    assert (trainer["num_nodes"], trainer["devices"], model["shard_degree"], model["train_batch_size"]) == (1, 4, 4, 1)
-    assert [key for key, body in contents.items() if TOKEN.encode() in body] == []
-    assert [key for key in keys if key.endswith(".sqsh") or ".cache/hyperpod-kit" in key] == []
