@@ -47,7 +47,10 @@ def start_accounting(node: Node) -> None:
     first_job = values(read_file(ACCOUNTING_CONF)).get("firstjobid") or str(_last_job(sql) + 1)
     text = accounting_conf(read_file(SLURM_CONF), read_file(ACCOUNTING_CONF), node.controller_ip, first_job)
     node.slurm_changed |= write_file(ACCOUNTING_CONF, text) or changed
-    return wait_until_answering("slurmdbd", ["sacctmgr", "-n", "list", "cluster"])
+    if not re.search(r"(?im)^\s*include\s+\S*accounting\.conf", slurm_conf := read_file(SLURM_CONF)):
+        node.slurm_changed |= write_file(SLURM_CONF, f"{slurm_conf}\nInclude {ACCOUNTING_CONF.name}\n")
+    # Its port and not sacctmgr, which refuses to ask if slurm.conf has the last word and turns accounting off.
+    return wait_until_answering("slurmdbd", ["bash", "-c", f": </dev/tcp/{node.controller_ip}/6819"])
 
 
 def _forget_cluster_id() -> None:
@@ -127,8 +130,8 @@ def accounting_conf(slurm_conf: str, current: str, controller_ip: str, first_job
         "JobAcctGatherFrequency": "30",
         "FirstJobId": first_job,
     }
-    # What HyperPod or a hook has chosen stands.
-    chosen = values(slurm_conf) | values(current)
+    # What HyperPod or a hook has chosen stands, but "none" is only a default.
+    chosen = {name for name, value in (values(slurm_conf) | values(current)).items() if not value.endswith("/none")}
     return with_values(current, {name: value for name, value in wanted.items() if name.lower() not in chosen})
 
 

@@ -5,6 +5,7 @@ move the home of `ubuntu` while it has a process.
 """
 
 import fcntl
+import re
 from pathlib import Path
 
 from ..host import StepError, read_file, write_file
@@ -26,6 +27,12 @@ def add_accounts(node: Node) -> None:
         for name, table in with_users(tables, node.settings.users).items():
             text = "".join(":".join(fields) + "\n" for fields in table.values())
             write_file(ETC / name, text, (ETC / name).stat().st_mode & 0o777)
+    write_file(ETC / "login.defs", with_numbers_apart(read_file(ETC / "login.defs")))
+
+
+def with_numbers_apart(login_defs: str) -> str:
+    """`useradd`, which the SSM agent runs, takes the highest uid plus one: just what the next listed user wants."""
+    return re.sub(r"(?m)^([UG]ID_MIN\s+)\d+", r"\g<1>59000", login_defs)
 
 
 def parse_table(text: str) -> Table:

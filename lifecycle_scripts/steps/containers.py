@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
 from ..node import Node
-from ..systemd import is_active, start, systemctl, write_units
+from ..systemd import is_active, systemctl, write_units
 from .pyxis import find_plugin
 
 NVME, VOLUME, ROOT_DISK = Path("/opt/dlami/nvme"), Path("/opt/sagemaker"), Path("/var/lib")
@@ -48,8 +48,9 @@ def place_storage(node: Node) -> None:
     node.say(f"containers are stored under {disk}")
     folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
     folders += "" if disk == ROOT_DISK else f" {disk}/tmp"  # scratch space for jobs
-    changed = write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
-    start("hyperpod-kit-storage", restart=changed)
+    write_units({"hyperpod-kit-storage.service": STORAGE_UNIT.format(folders=folders)})
+    systemctl("enable", "hyperpod-kit-storage")  # starting it would wait for a dlami-nvme that is stuck
+    run(["install", "-d", "-m", "1777", *folders.split()])
     if found["enroot"]:
         write_file(ENROOT_CONF, enroot_conf(read_file(ENROOT_CONF), disk))
     if found["docker"] and disk != ROOT_DISK:

@@ -12,7 +12,8 @@ from .ssh import SERVER_FILE, configure_server
 
 SSSD_CONF = Path("/etc/sssd/sssd.conf")
 NSSWITCH = Path("/etc/nsswitch.conf")
-PAM_SSHD = Path("/etc/pam.d/sshd")
+PAM = Path("/etc/pam.d")
+FIRST_LOGINS = (PAM / "sshd", PAM / "su")  # `hp ssh` installs its key through su
 PUBLIC_AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
 KEYS_FILE = SERVER_FILE.with_name("11-hyperpod-kit-directory.conf")
 KEYS_COMMAND = "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys\nAuthorizedKeysCommandUser nobody\n"
@@ -45,7 +46,10 @@ def join_directory(node: Node) -> None:
     install_missing(node)
     write_file(SSSD_CONF, sssd_conf(ldap, node.role, password, certificate), 0o600)
     write_file(NSSWITCH, re.sub(r"(?m)^(passwd|group):(?!.*\bsss\b)[^#\n]*", r"\g<0> sss ", read_file(NSSWITCH)))
-    write_file(PAM_SSHD, MAKE_HOME + read_file(PAM_SSHD).replace(MAKE_HOME, ""))
+    if not re.search(r"(?m)^[^#\n]*pam_sss", read_file(PAM / "common-account")):
+        raise StepError(f"{PAM}/common-account does not use pam_sss, so allow_groups would admit everyone")
+    for file in FIRST_LOGINS:
+        write_file(file, MAKE_HOME + read_file(file).replace(MAKE_HOME, ""))
     start("sssd", restart=True)  # it may hold an older certificate
     if Path("/lib/systemd/system", INSTANCE_CONNECT).exists() and write_units({INSTANCE_CONNECT: HEADER}):
         systemctl("try-restart", "ssh")  # open sessions carry on
@@ -97,6 +101,7 @@ def sssd_conf(ldap: Ldap, role: str, password: str, certificate: Path) -> str:
 def _leave() -> None:
     if read_file(SSSD_CONF).startswith(HEADER):
         configure_server(KEYS_FILE, "")
-        write_file(PAM_SSHD, read_file(PAM_SSHD).replace(MAKE_HOME, ""))
+        for file in FIRST_LOGINS:
+            write_file(file, read_file(file).replace(MAKE_HOME, ""))
         systemctl("disable", "--now", "sssd")
         SSSD_CONF.unlink()

@@ -14,7 +14,10 @@ PLUGSTACK = SLURM_ETC / "plugstack.conf"
 
 
 def find_plugin() -> str:
-    return next((path for folder in PLUGIN_FOLDERS for path in glob.glob(f"{folder}/{PLUGIN}")), "")
+    """The one that the image already loads, or else one in the usual places."""
+    loaded = [line.split()[1] for line in expanded(PLUGSTACK) if _loads_pyxis(line) and "/" in line.split()[1]]
+    places = [*loaded, *(f"{folder}/{PLUGIN}" for folder in PLUGIN_FOLDERS)]
+    return next((path for place in places for path in glob.glob(place)), "")
 
 
 def load_once(node: Node) -> None:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from ..host import StepError, read_file, run, wait_for, write_file
+from ..log import quoted
 from ..node import Node
 from ..systemd import UNITS, is_active, journal, module_command, start, systemctl, write_units
 
@@ -42,7 +43,14 @@ def start_controller(node: Node) -> None:
         _set_aside("slurmd")
         write_units({"slurmctld.service.d/hyperpod-kit.conf": KEEP_TRYING.format(seconds=2)})
         start("slurmctld", wait=False)
-    wait_until_answering("slurmctld", ["scontrol", "ping"])
+    try:
+        wait_until_answering("slurmctld", ["scontrol", "ping"])
+    except StepError as error:
+        if not node.settings.managed:
+            raise
+        node.say(quoted(error.output))
+        node.warn(str(error))  # the daemon is HyperPod's, and a cluster that is up can still be mended
+        return
     if stale:  # this reaches the workers too, and leaves running jobs alone
         run(["scontrol", "reconfigure"])
         wait_until_answering("slurmctld", ["scontrol", "ping"])

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..host import read_file, run, wait_for, write_file
+from ..host import StepError, read_file, run, wait_for, write_file
 from ..node import Node
 from ..systemd import every_minute
 
@@ -39,8 +39,11 @@ def keep_up(node: Node) -> None:
     listing = run(["dpkg-query", "--show", "--showformat=${db:Status-Abbrev} ${binary:Package}\\n"])
     if packages := to_hold(listing):
         holds = "".join(f"{package} hold\n" for package in packages)
-        wait_for("the package lock", lambda: run(["dpkg", "--set-selections"], stdin=holds))
-        node.say(f"held {' '.join(packages)}")
+        try:
+            wait_for("the package lock", lambda: run(["dpkg", "--set-selections"], stdin=holds))
+            node.say(f"held {' '.join(packages)}")
+        except StepError as error:
+            node.warn(f"the kernel and drivers are not held against upgrades: {error}")
     write_file(Path("/etc/apt/preferences.d/hyperpod-kit"), NO_SECOND_DRIVER)
     # logrotate fails on a log that is named twice.
     if not any("/var/log/slurm/" in read_file(file) for file in LOGROTATE.glob("*") if file.is_file()):

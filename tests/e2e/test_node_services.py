@@ -90,6 +90,7 @@ def test_directory_users_run_jobs_whose_history_outlives_passwords_and_the_contr
         ssh = ["ssh", "-i", "/root/cy", "-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no"]
         return slapd.run([*ssh, f"cy@{machine.address}", f"PATH=$PATH:/opt/slurm/bin; {line}"], **options)
 
+    assert cluster.hp("ssh", "--user", "cy", "door", "--", "pwd").stdout == "/fsx/cy\n"
     assert as_cy(door, "srun sh -c 'id -un; pwd'").stdout.split() == ["cy", "/fsx/cy"]
     assert [as_cy(machine, "true", check=False).returncode for machine in (head, worker)] == [255, 255]
     check_history(sandbox, head, lambda: as_cy(door, "srun printenv SLURM_JOB_ID").stdout.strip())

@@ -124,6 +124,7 @@ def test_sixteen_workers_set_up_at_once_and_survive_replacement_reboot_and_a_sec
     sandbox.wait_for(lambda: sagemaker.describe_cluster(ClusterName="sixteen")["ClusterStatus"] == "InService")
     sagemaker.batch_reboot_cluster_nodes(ClusterName="sixteen", NodeIds=[rebooted.instance_id])
 
+    assert int(shell(again, "useradd passer-by && id -u passer-by")) >= 59000
     shell(again, INSTALL_A_KERNEL)
     assert "held linux-aws" in shell(again, RERUN)
     assert shell(again, "dpkg --get-selections linux-aws").split() == ["linux-aws", "hold"]

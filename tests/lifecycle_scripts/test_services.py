@@ -66,6 +66,28 @@ def test_slurmdbd_keeps_the_images_settings_but_not_its_placeholders():
     assert wanted.items() <= accounting.values(conf).items()
 
 
+def test_accounting_is_turned_on_over_a_default_of_none():
+    conf = accounting.accounting_conf("AccountingStorageType=accounting_storage/none\n", "", "10.0.0.1", "1")
+    assert "AccountingStorageType=accounting_storage/slurmdbd\n" in conf
+
+
+def test_a_slurmctld_that_hyperpod_runs_does_not_fail_the_node(node, node_clock, monkeypatch):
+    def refuse(*_):
+        raise StepError("no answer")
+
+    monkeypatch.setattr(slurm, "wait_until_answering", refuse)
+    node.settings = node.settings._replace(managed=True)
+    slurm.start_controller(node)
+    assert node.status.warnings == ["no answer"]
+
+
+def test_the_images_own_pyxis_is_kept_wherever_it_is(tmp_path, monkeypatch):
+    (plugin := tmp_path / "spank_pyxis.so").touch()
+    monkeypatch.setattr(pyxis, "PLUGSTACK", tmp_path / "plugstack.conf")
+    pyxis.PLUGSTACK.write_text(f"required {plugin}\n")
+    assert pyxis.find_plugin() == str(plugin)
+
+
 def test_accounting_conf_repeats_nothing():
     once = accounting.accounting_conf("GresTypes=gpu,neuron\n", "", "10.0.0.1", "8")
     assert "GresTypes" not in once
@@ -115,6 +137,7 @@ def image(tmp_path, monkeypatch, program):
     monkeypatch.setattr(containers, "find_plugin", lambda: "")
     program("systemctl", "")
     program("enroot", "")
+    program("install", "")
     program("docker", """[ $1 = ps ] && exec cat running; sed -n 's/.*"data-root": "\\(.*\\)"/\\1/p' DOCKER_CONF""")
     (tmp_path / "running").touch()
     containers.ENROOT_CONF.write_text("#ENROOT_TEMP_PATH /tmp\nENROOT_DATA_PATH    /old\nENROOT_MOUNT_HOME no\n")
