@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.data.progress import count_files, count_text, printable, size_text
+from hyperpod.data.progress import count_files
 from hyperpod.names import MOUNT
 from hyperpod.target import Target
+from hyperpod.wording import count_text, printable, size_text
 
 from .meter import metered
 from .options import DryRun, Json, targeted

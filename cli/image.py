@@ -9,13 +9,13 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
-from hyperpod.data.progress import size_text
 from hyperpod.images.importing import import_image
 from hyperpod.images.reference import parse_reference
 from hyperpod.images.store import check_unused, read_store, remove_image
 from hyperpod.jobs.client import Client
 from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.target import Target
+from hyperpod.wording import size_text
 
 from .access import Identity, User, WithCommand
 from .options import DryRun, Json, Yes, targeted

@@ -6,9 +6,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from hyperpod.data.lustre import Expected, Lustre, batches
-from hyperpod.data.progress import Progress, count_text, some
+from hyperpod.data.progress import Progress
 from hyperpod.data.tree import Source
 from hyperpod.errors import HyperPodError
+from hyperpod.wording import count_text, some
 
 
 class Arrival(NamedTuple):

@@ -14,12 +14,13 @@ from hyperpod.data.ledger import Ledger
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import aws_for, find_origin
 from hyperpod.data.posix import read_posix, usable_mode
-from hyperpod.data.progress import Progress, count_text, size_text, some
+from hyperpod.data.progress import Progress
 from hyperpod.data.s3 import S3, Task
 from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
 from hyperpod.data.tree import STATE, exclusion, is_excluded, is_path, parents
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
+from hyperpod.wording import count_text, size_text, some
 
 
 class PullOptions(NamedTuple):

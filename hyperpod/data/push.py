@@ -17,13 +17,14 @@ from hyperpod.data.lustre import Lustre, Space
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, Plan
 from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
-from hyperpod.data.progress import Progress, count_files, count_text, printable, size_text, some
+from hyperpod.data.progress import Progress, count_files
 from hyperpod.data.s3 import S3, Task
 from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, head, put_bytes
 from hyperpod.data.tree import STATE, Excluded, Source, exclusion, is_excluded, name_problem, unimportable
 from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.target import Target
+from hyperpod.wording import count_text, printable, size_text, some
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hyperpod.data.progress import count_text, printable, size_text
 from hyperpod.errors import HyperPodError
 from hyperpod.names import MOUNT, RECORDS_PREFIX, SAVED_PREFIX
+from hyperpod.wording import count_text, printable, size_text
 
 LEFT_OUT = {
     "secret": "Left out as secrets or keys",

@@ -20,10 +20,10 @@ from hyperpod.aws.session import Aws
 from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.listing import Object, find_object
 from hyperpod.data.posix import read_posix, usable_mode
-from hyperpod.data.progress import count_text, some
 from hyperpod.data.s3 import S3, Parts, Request, S3Error, Steps, Task, xml_fields
 from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
+from hyperpod.wording import count_text, some
 
 CHECKSUM = "x-amz-checksum-crc64nvme"
 SMALL = PART_SIZE // 2  # up to here an object passes through memory in one request

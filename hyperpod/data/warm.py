@@ -6,12 +6,13 @@ from typing import NamedTuple
 from hyperpod.data.links import find_storage
 from hyperpod.data.lustre import Lustre, LustreFile, batches
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
-from hyperpod.data.progress import Progress, count_text, size_text, some
+from hyperpod.data.progress import Progress
 from hyperpod.data.s3 import S3
 from hyperpod.data.status import Tally, layer_root, objects_at, tally
 from hyperpod.data.tree import name_problem
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
+from hyperpod.wording import count_text, size_text, some
 
 _GRACE = 30  # seconds for a node's answer when the deadline is near
 

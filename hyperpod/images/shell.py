@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from hyperpod.data.progress import size_text
 from hyperpod.errors import HyperPodError
 from hyperpod.images.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.images.reference import check_name
@@ -17,6 +16,7 @@ from hyperpod.jobs.client import Client
 from hyperpod.jobs.placement import place
 from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.jobs.survey import Survey
+from hyperpod.wording import size_text
 
 # On the cluster, so that a dropped connection does not lose the work. mksquashfs writes its magic number last.
 RUN_THEN_PUBLISH = """

@@ -1,0 +1,31 @@
+"""Sizes, counts and lists as they appear in messages."""
+
+from collections.abc import Sequence
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"
+
+
+def count_text(count: int, noun: str = "file") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """The start of a list, to go inside a sentence."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def some(lines: Sequence[str], limit: int = 10) -> str:
+    """The start of a list that may be a million long, indented to follow a sentence."""
+    rest = [f"and {len(lines) - limit:,} more"] if len(lines) > limit else []
+    return "".join(f"\n  {printable(line)}" for line in (*lines[:limit], *rest))
+
+
+def printable(text: str) -> str:
+    """A name must not be able to break a line or steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
