@@ -1,7 +1,13 @@
-"""What goes wrong, said so that a person can act on it."""
+"""What the library tells a person: how work goes, and what went wrong, said so that they can act on it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
+
+Say = Callable[[str], None]  # takes one line of progress
+
+
+def quiet(message: str) -> None:
+    """The `Say` of a caller who is not listening."""
 
 
 class HyperPodError(Exception):

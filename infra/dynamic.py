@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import pulumi
 from pulumi import dynamic
 
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.stack.deployment import Deployment
 
 Props = dict[str, Any]
@@ -31,8 +31,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         sys.tracebacklimit = 0  # the SDK prints a traceback for every exception
         raise known from None
 

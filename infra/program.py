@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pulumi
 
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.config import render
 from hyperpod.config.load import check_file
 from hyperpod.errors import FindingsError
@@ -22,8 +22,7 @@ def deploy(cluster_file: str) -> None:
             pulumi.log.warn(str(finding))
         component = HyperPodCluster("hyperpod", cluster)
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         raise pulumi.RunError(str(known)) from None
     for key in render.env_vars(cluster, render.placeholders(cluster)):
         pulumi.export(key, component.env_vars[key])

@@ -7,6 +7,11 @@ from hyperpod.errors import HyperPodError
 
 Description = dict[str, Any]  # DescribeCluster's reply
 
+CHANGING = ("Updating", "SystemUpdating", "RollingBack")
+UNDER_WAY = ("Creating", *CHANGING)
+SETTLE_SECONDS = 6 * 3600  # AWS gives up on missing capacity after three hours, and must then roll back
+PARAMETERS_FILE = "provisioning_parameters.json"
+
 
 def find_cluster(aws: Aws, name_or_arn: str) -> Description | None:
     try:
@@ -38,3 +43,14 @@ def cluster_tags(aws: Aws, arn: str) -> dict[str, str]:
         if find_cluster(aws, arn):
             raise
         return {}  # it has just gone; the model names no error for that
+
+
+def script_folders(description: Description) -> list[str]:
+    """Where in S3 the groups' lifecycle scripts are, in the groups' order."""
+    urls = (group.get("LifeCycleConfig", {}).get("SourceS3Uri") for group in description["InstanceGroups"])
+    return list(dict.fromkeys(filter(None, urls)))
+
+
+def read_parameters(aws: Aws, script_folder: str) -> bytes:
+    bucket, _, key = f"{script_folder.rstrip('/')}/{PARAMETERS_FILE}".removeprefix("s3://").partition("/")
+    return bytes(aws.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read())

@@ -1,14 +1,14 @@
 """The bucket that outlives the cluster: made or adopted by `up`, and removed only by `down --purge`."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from hyperpod import names
 from hyperpod.aws import policies
 from hyperpod.aws.session import Aws, error_code, is_denied, tag_list, tag_values
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say, quiet
 
 PUBLIC_ACCESS_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
 _LINK_ROOT = {"file-owner": "1000", "file-group": "1000", "file-permissions": "0041777"}  # ubuntu's, open to all users
@@ -109,7 +109,7 @@ def _merged(theirs: list[Any], ours: list[Any], key: str) -> list[Any]:
     return [item for item in theirs if item.get(key) not in taken] + ours
 
 
-def delete_bucket(aws: Aws, bucket: str, say: Callable[[str], None] = lambda _: None) -> None:
+def delete_bucket(aws: Aws, bucket: str, say: Say = quiet) -> None:
     """Delete a bucket with every version of every object in it."""
     s3, where = aws.client("s3"), {"Bucket": bucket, "ExpectedBucketOwner": aws.account}
     deleted = 0

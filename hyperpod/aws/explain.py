@@ -27,3 +27,10 @@ def explain(error: BaseException) -> HyperPodError | None:
     if isinstance(error, boto.ClientError | boto.BotoCoreError):
         return HyperPodError(str(error))
     return None
+
+
+def explain_or_raise(error: BaseException) -> HyperPodError:
+    """For a caller that deals with expected failures, and must not hide a bug."""
+    if (known := explain(error)) is None:
+        raise error
+    return known

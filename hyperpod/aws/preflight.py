@@ -18,7 +18,7 @@ from hyperpod.aws.cost import (
     planned_items,
     resource_items,
 )
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.session import Aws
 from hyperpod.aws.survey import Survey
 from hyperpod.aws.zones import check_zone
@@ -38,8 +38,7 @@ def preflight(aws: Aws, cluster: Cluster, zone: str | None = None, paused: bool 
     try:
         _ = aws.account
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         return [Finding.error(known.message, known.fix), Finding("not run", "every other check that asks AWS")]
     checks = dict(CHECKS)
     for index, link in enumerate(cluster.fsx.links):
@@ -60,8 +59,7 @@ def _run(survey: Survey, subject: str, check: Check) -> list[Finding]:
     except HyperPodError as error:
         found.append(Finding.error(error.message, error.fix))
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         found.append(Finding("not run", f"the check of {subject}: {known.message}", known.fix))
     return found
 
@@ -118,8 +116,7 @@ def _paid_for(survey: Survey) -> list[Item]:
             return []
         found = take_inventory(survey.aws, survey.cluster.name, kinds=BILLING_KINDS).resources
     except Exception as error:
-        if explain(error) is None:
-            raise
+        explain_or_raise(error)
         return []
     return [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.notebook import Notebook
 from hyperpod.aws.session import Aws
 
@@ -82,7 +82,6 @@ class Prices:
             texts = paginator.paginate(ServiceCode=rate.service, Filters=filters).search("PriceList[]")
             return hourly_price(rate, map(json.loads, texts))
         except Exception as error:
-            if (known := explain(error)) is None:
-                raise
+            known = explain_or_raise(error)
             self.problem = known.message
             return None

@@ -14,11 +14,16 @@ def vpc_of(aws: Aws, subnet_id: str) -> str:
     return str(_subnet(aws, subnet_id)["VpcId"])
 
 
+def zone_ids(aws: Aws) -> dict[str, str]:
+    """Ids by name. Local and Wavelength zones have neither HyperPod nor FSx."""
+    regular = [{"Name": "zone-type", "Values": ["availability-zone"]}]
+    found = aws.client("ec2").describe_availability_zones(Filters=regular)["AvailabilityZones"]
+    return {zone["ZoneName"]: zone["ZoneId"] for zone in found}
+
+
 def second_zone(aws: Aws, zone: str) -> str:
     """The first other zone by name: a zone that AWS adds later comes last, so the answer stays."""
-    regular = [{"Name": "zone-type", "Values": ["availability-zone"]}]
-    zones = aws.client("ec2").describe_availability_zones(Filters=regular)["AvailabilityZones"]
-    return str(min(other["ZoneName"] for other in zones if other["ZoneName"] != zone))
+    return min(other for other in zone_ids(aws) if other != zone)
 
 
 def subnet_in_another_zone(aws: Aws, subnet_id: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hyperpod.aws.instances import instance_facts
 from hyperpod.aws.session import Aws, is_denied
 from hyperpod.aws.survey import Survey
+from hyperpod.aws.vpc import zone_ids
 from hyperpod.config.model import Cluster
 from hyperpod.errors import Finding, FindingsError
 
@@ -26,7 +27,7 @@ def choose_zone(aws: Aws, cluster: Cluster) -> str:
     survey = Survey(aws, cluster)
     with ThreadPoolExecutor(1) as pool:
         offered = pool.submit(_offers, aws, {group.type for group in cluster.groups})
-        zones = _zones(aws)
+        zones = zone_ids(aws)
         if pin := next(_pins(survey, zones), None):
             return pin.zone
     denied = (error := offered.exception()) and is_denied(error)
@@ -35,13 +36,6 @@ def choose_zone(aws: Aws, cluster: Cluster) -> str:
 
 def best_zone(zones: Collection[str], offers: Offers) -> str:
     return min(zones, key=lambda zone: (sum(zone not in offered for offered in offers.values()), zone))
-
-
-def _zones(aws: Aws) -> dict[str, str]:
-    """Ids by name. Local and Wavelength zones have neither HyperPod nor FSx."""
-    regular = [{"Name": "zone-type", "Values": ["availability-zone"]}]
-    found = aws.client("ec2").describe_availability_zones(Filters=regular)["AvailabilityZones"]
-    return {zone["ZoneName"]: zone["ZoneId"] for zone in found}
 
 
 def _offers(aws: Aws, types: Collection[str]) -> Offers:
@@ -79,7 +73,7 @@ def check_zone(survey: Survey) -> Iterator[Finding]:
     types = {g.type for g in cluster.groups if not g.training_plan and (g.name in added or not running)}
     if running and not added:
         return
-    zones = _zones(survey.aws)
+    zones = zone_ids(survey.aws)
     pins = list(_pins(survey, zones))
     for subnet_id in (running or {}).get("VpcConfig", {}).get("Subnets", [])[:1]:
         if subnet := survey.find_subnet(subnet_id):

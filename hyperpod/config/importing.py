@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from hyperpod.aws.session import tag_values
 from hyperpod.config.build import HEALTH_CHECKS
 from hyperpod.config.load import check_data, moved
 from hyperpod.config.manual import ManualFiles, check_pair, named_groups
@@ -39,7 +40,7 @@ def import_cluster(files: ManualFiles, name: str | None, region: str | None) -> 
     if not (network := find_network(files, notes)):
         notes.append(Finding.warning("there is no pair of subnet and security group, so the cluster gets a new VPC"))
     users = dict(_users(files, notes))
-    tags = {tag["Key"]: tag["Value"] for tag in request.data.get("Tags", ())}
+    tags = tag_values(request.data.get("Tags", ()))
     optional = {
         "groups": groups,
         "network": network,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hyperpod.aws.clusters import Description, find_cluster
+from hyperpod.aws.clusters import CHANGING, Description, find_cluster, read_parameters, script_folders
 from hyperpod.aws.session import Aws, error_code, is_denied
 from hyperpod.names import CLUSTER_TAG, MOUNT, data_bucket
 from hyperpod.target import Target
@@ -36,12 +36,7 @@ def own_bucket(target: Target) -> str:
 
 def find_storage(target: Target) -> Storage:
     cluster = find_cluster(target.aws, target.name)
-    running = cluster is not None and cluster["ClusterStatus"] in (
-        "InService",
-        "Updating",
-        "SystemUpdating",
-        "RollingBack",
-    )
+    running = cluster is not None and cluster["ClusterStatus"] in ("InService", *CHANGING)
     file_system, mount = _find_file_system(target, cluster)
     if file_system:
         gib = file_system.get("StorageCapacity")
@@ -76,10 +71,9 @@ def _mounts(aws: Aws, cluster: Description) -> Iterator[tuple[str, str]]:
     for config in (config for group in groups for config in group.get("InstanceStorageConfigs", ())):
         if lustre := config.get("FsxLustreConfig"):
             yield lustre["DnsName"], lustre.get("MountPath", MOUNT).rstrip("/")
-    for url in sorted({group.get("LifeCycleConfig", {}).get("SourceS3Uri", "") for group in groups} - {""}):
-        bucket, _, key = f"{url.rstrip('/')}/provisioning_parameters.json".removeprefix("s3://").partition("/")
+    for folder in sorted(script_folders(cluster)):
         try:
-            parameters = json.load(aws.client("s3").get_object(Bucket=bucket, Key=key)["Body"])
+            parameters = json.loads(read_parameters(aws, folder))
         except Exception as error:
             if isinstance(error, ValueError) or is_denied(error) or error_code(error) in ("NoSuchKey", "NoSuchBucket"):
                 continue

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-EXISTS, DIRTY, RELEASED, ARCHIVED = 0x1, 0x2, 0x4, 0x8  # Lustre's HSM flags
+DIRTY, RELEASED, ARCHIVED = 0x2, 0x4, 0x8  # Lustre's HSM flags
 AT_ONCE, BATCH = 16, 500  # each call waits for the metadata server, so many run side by side
 
 

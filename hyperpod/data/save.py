@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from pathlib import Path
@@ -14,13 +14,13 @@ from hyperpod.aws.polling import polls
 from hyperpod.aws.session import is_denied
 from hyperpod.data.links import LiveLink, find_storage
 from hyperpod.data.save_report import Counts, Inventory, RestoreSummary, SaveSummary, progress_text, read_counts
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.data.url import S3Url
+from hyperpod.errors import HyperPodError, Say, UsageError, quiet
 from hyperpod.names import MOUNT
 from hyperpod.target import Target
 
 __all__ = ["Inventory", "RestoreSummary", "SaveSummary", "restore", "save", "unsaved", "unsaved_under"]
 
-Say = Callable[[str], None]
 EXPORT_WAIT_SECONDS = 180
 RECONNECT_PAUSES = (0, 1, 2, 4, 8, 15, 30, 60)
 REPLY_SECONDS = 120
@@ -30,13 +30,13 @@ NOUNS = {"inventory": "listing FSx", "save": "the save", "restore": "the restore
 
 
 def unsaved(connection: Connection, links: Iterable[LiveLink]) -> Inventory:
-    return Inventory(_run(connection, lambda _: None, action="inventory", links=_describe(links)))
+    return Inventory(_run(connection, quiet, action="inventory", links=_describe(links)))
 
 
 def unsaved_under(connection: Connection, links: Iterable[LiveLink], paths: Iterable[str]) -> dict[str, int]:
     """How many files in each of these folders exist only on FSx."""
     task = {"action": "inventory", "links": _describe(links)}
-    return {path: Inventory(_run(connection, lambda _: None, **task, folders=[_folder(path)])).files for path in paths}
+    return {path: Inventory(_run(connection, quiet, **task, folders=[_folder(path)])).files for path in paths}
 
 
 def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> SaveSummary:
@@ -75,8 +75,7 @@ def _folder(path: str) -> str:
 
 
 def _describe(links: Iterable[LiveLink]) -> list[tuple[str, str, str, bool]]:
-    places = [(link, link.url.removeprefix("s3://").partition("/")) for link in links]
-    return [(_folder(link.path), bucket, prefix, link.export) for link, (bucket, _, prefix) in places]
+    return [(_folder(link.path), *S3Url.of(link.url), link.export) for link in links]
 
 
 def program() -> dict[str, str]:

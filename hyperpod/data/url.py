@@ -13,12 +13,18 @@ class S3Url(NamedTuple):
     key: str
 
     @classmethod
+    def of(cls, text: str) -> "S3Url":
+        """For a URL that is known to be one; `parse` checks what a person typed."""
+        bucket, _, key = text.removeprefix(SCHEME).partition("/")
+        return cls(bucket, key)
+
+    @classmethod
     def parse(cls, text: str) -> "S3Url":
         """As in the AWS CLI, the key is taken as typed: `%`, `?` and `#` mean nothing special."""
-        bucket, _, key = text.removeprefix(SCHEME).partition("/")
-        if not text.startswith(SCHEME) or not re.fullmatch(r"[A-Za-z0-9._-]{3,255}", bucket):
+        url = cls.of(text)
+        if not text.startswith(SCHEME) or not re.fullmatch(r"[A-Za-z0-9._-]{3,255}", url.bucket):
             raise UsageError(f"{text!r} is not an S3 URL", "write it as s3://bucket/prefix")
-        return cls(bucket, key)
+        return url
 
     def plus(self, path: str) -> "S3Url":
         return S3Url(self.bucket, self.key + path)

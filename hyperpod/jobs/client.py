@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hyperpod.access import connection as access
+from hyperpod.errors import Say, quiet
 from hyperpod.jobs import slurm
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.remote import ask
@@ -30,10 +31,6 @@ class Configuration(NamedTuple):
     exit_status: int | None
 
 
-def _quiet(message: str) -> None:
-    pass
-
-
 class Client:
     """One user's jobs on one cluster. `say` receives progress and notes."""
 
@@ -42,7 +39,7 @@ class Client:
         target: Target,
         user: str = access.DEFAULT_USER,
         identity: str | Path | None = None,
-        say: Callable[[str], None] = _quiet,
+        say: Say = quiet,
     ) -> None:
         self.target, self.say = target, say
         self.connection = access.connect(target, user=user, identity=identity)
@@ -155,7 +152,7 @@ def connect(
     file: str | Path | None = None,
     user: str = access.DEFAULT_USER,
     identity: str | Path | None = None,
-    say: Callable[[str], None] = _quiet,
+    say: Say = quiet,
 ) -> Client:
     """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
     return Client(Target(cluster, region, profile, Path(file) if file else None), user, identity, say)

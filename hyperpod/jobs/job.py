@@ -4,12 +4,12 @@ import base64
 import codecs
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from hyperpod.access.connection import Connection
 from hyperpod.aws.polling import polls
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.jobs.remote import SlurmRefused, ask, is_outage
 from hyperpod.jobs.status import JobStatus
 
@@ -17,7 +17,7 @@ LONGEST_OUTAGE = 3600
 
 
 class Job:
-    def __init__(self, connection: Connection, id: str, say: Callable[[str], None], folder: str | None = None) -> None:
+    def __init__(self, connection: Connection, id: str, say: Say, folder: str | None = None) -> None:
         self.id = id
         self._connection, self._say, self._folder = connection, say, folder
         self._reached = folder is not None  # a cluster that never answered is an error at once, not an outage

@@ -1,19 +1,18 @@
 """Secrets travel on SSH's stdin into a private folder on the cluster, which no link to S3 may cover."""
 
-from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from hyperpod.access.connection import Connection
 from hyperpod.aws.session import is_denied
 from hyperpod.data.links import live_links
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.jobs.checks import check_variable
 from hyperpod.jobs.remote import ask
 
 LONGEST = 64 * 1024
 
 
-def store_secret(connection: Connection, folder: str, name: str, value: str, say: Callable[[str], None]) -> None:
+def store_secret(connection: Connection, folder: str, name: str, value: str, say: Say) -> None:
     check_variable(name, "a secret")
     if not value or "\0" in value or len(value) > LONGEST:
         raise UsageError(f"a secret is text of 1 to {LONGEST:,} characters, without NUL")
@@ -26,7 +25,7 @@ def store_secret(connection: Connection, folder: str, name: str, value: str, say
     ask(connection, "store_secret", name=name, value=value)
 
 
-def _linked_paths(connection: Connection, say: Callable[[str], None]) -> list[str]:
+def _linked_paths(connection: Connection, say: Say) -> list[str]:
     try:
         return [link.path for link in live_links(connection.target) if link.export or link.problem]
     except Exception as error:

@@ -18,7 +18,7 @@ from hyperpod.access.connection import Connection, Unreachable
 from hyperpod.access.files import digest, folder
 from hyperpod.aws.clusters import describe_cluster
 from hyperpod.config.text import replace_file
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.jobs.checks import WEBHOOK
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Occasion, Plan, webhook_secret
@@ -26,7 +26,6 @@ from hyperpod.jobs.remote import Refused, ask, is_outage
 from hyperpod.jobs.survey import Survey
 
 Planner = Callable[[Occasion], Plan]
-Say = Callable[[str], None]
 LARGEST_INLINE = 1 << 20  # SSM carries 0.6 MiB a second; more goes through S3
 RESEND_PAUSES = (0.2, 1, 3)
 UNCONFIRMED_SECONDS = 3600

@@ -4,12 +4,12 @@ import gzip
 import io
 import os
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 
 MOST_BYTES = 500 * 2**20
 MOST_FILES = 100_000
@@ -49,7 +49,7 @@ def list_files(folder: Path) -> Iterator[Path]:
     return _walk(folder, [] if _ignored(os.path.join(folder, ""), rules) else rules)
 
 
-def pack(folder: Path, say: Callable[[str], None], secret: str | None = None) -> bytes:
+def pack(folder: Path, say: Say, secret: str | None = None) -> bytes:
     """A tar.gz of the folder. A file that holds `secret` stays behind, since the copy is exported to S3."""
     if not folder.is_dir():
         raise HyperPodError(

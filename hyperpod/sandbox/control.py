@@ -10,12 +10,12 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.environment import lay_out, variables
 from hyperpod.sandbox.plugin.launcher import SOCKET
@@ -25,7 +25,6 @@ from hyperpod.sandbox.wrappers import STACK_FILES
 if TYPE_CHECKING:
     import psutil
 
-Say = Callable[[str], None]
 EXTRA_MODULES = ("aiohttp", "grpc_reflection", "moto", "msgpack", "psutil", "rattler")
 SERVERS = {"cloud": "port", "plugin": f"plugin/{SOCKET}"}  # and the file by which each says that it is ready
 LABEL = "hyperpod-sandbox"  # only a folder that holds this file is ever emptied

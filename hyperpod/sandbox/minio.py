@@ -3,17 +3,18 @@
 import os
 import socket
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
 from hyperpod.aws.polling import polls
+from hyperpod.errors import Say
 from hyperpod.sandbox.tools import PEERS
 
 
 @contextmanager
-def minio(folder: Path, say: Callable[[str], None]) -> Iterator[dict[str, str]]:
+def minio(folder: Path, say: Say) -> Iterator[dict[str, str]]:
     """Yield the variables that lead AWS clients to it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -2,11 +2,10 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.sandbox.cache import cache
 
 
@@ -24,7 +23,7 @@ class Toolset(NamedTuple):
     def bin(self) -> Path:
         return self.folder / "programs"
 
-    def install(self, say: Callable[[str], None]) -> Path:
+    def install(self, say: Say) -> Path:
         """Download the packages unless they are there, and return the folder to put on PATH."""
         if not self.bin.is_dir():
             from filelock import FileLock

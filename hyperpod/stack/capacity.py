@@ -1,24 +1,20 @@
 """Changing how many nodes a live cluster has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from hyperpod.access.connection import look_up_with_hostnames
 from hyperpod.access.directory import Node
 from hyperpod.access.lookup import look_up
-from hyperpod.aws.clusters import Description, describe_cluster, list_nodes
+from hyperpod.aws.clusters import SETTLE_SECONDS, UNDER_WAY, Description, describe_cluster, list_nodes
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import Aws
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.lifecycle_scripts.resize import resize_request, target_counts
 from hyperpod.stack.occupancy import Occupancy, choose_nodes, drain, evict, survey, undrain
 from hyperpod.target import Target
 
-Say = Callable[[str], None]
-
-_SECONDS = 6 * 3600  # AWS gives up on missing capacity after three hours, and must then roll back
-_UNDER_WAY = ("Creating", "Updating", "SystemUpdating", "RollingBack")
 _LAG_SECONDS = 10  # for which DescribeCluster may still show the state from before an update
 _BATCH = 99
 _ROUNDS = 4
@@ -33,18 +29,18 @@ def set_counts(aws: Aws, description: Description, counts: Mapping[str, int]) ->
 def wait_until_settled(aws: Aws, arn: str, counts: Mapping[str, int], say: Say | None = None) -> Description:
     """Wait until the groups have these counts. A failed update also ends InService, with the old ones."""
     began, moved, announced = datetime.now(UTC), False, ""
-    for waited in polls(_SECONDS, "the cluster to reach its new size", "see `hp status`"):
+    for waited in polls(SETTLE_SECONDS, "the cluster to reach its new size", "see `hp status`"):
         description = describe_cluster(aws, arn)
         status, targets = description["ClusterStatus"], target_counts(description)
         current = {group["InstanceGroupName"]: group.get("CurrentCount", 0) for group in description["InstanceGroups"]}
         accepted = all(targets.get(name, 0) == count for name, count in counts.items())
         if status == "InService" and accepted and all(current.get(name, 0) == n for name, n in counts.items()):
             return description
-        moved |= status in _UNDER_WAY
+        moved |= status in UNDER_WAY
         # In continuous mode, and while nodes shut down, the cluster is InService before the counts are right.
         short = any(current.get(name, 0) < count for name, count in counts.items())
         filling = accepted and (not short or description.get("NodeProvisioningMode") == "Continuous")
-        if status not in _UNDER_WAY and (status != "InService" or (not filling and (moved or waited > _LAG_SECONDS))):
+        if status not in UNDER_WAY and (status != "InService" or (not filling and (moved or waited > _LAG_SECONDS))):
             break
         progress = ", ".join(f"{name} has {current.get(name, 0)} (target {count})" for name, count in counts.items())
         if say and (line := f"The cluster is {status}{': ' if progress else ''}{progress}") != announced:

@@ -6,21 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hyperpod import names
-from hyperpod.aws.clusters import Description, cluster_tags
+from hyperpod.aws.clusters import SETTLE_SECONDS, UNDER_WAY, Description, cluster_tags
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import Aws, error_code, tag_values
 from hyperpod.diagnosis.failure import explain_failure
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
+from hyperpod.lifecycle_scripts.resize import target_counts
 from hyperpod.stack import capacity
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.record import note_cluster
 from hyperpod.stack.sweep import sweep_kinds
 
 Request = dict[str, Any]
 
-CREATE_SECONDS = 6 * 3600  # AWS itself gives up on missing capacity after three hours
 _IAM_SECONDS = 120
-_PASSING = ("Creating", "Updating", "SystemUpdating", "RollingBack")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Wish:
 
 def shrinking(description: Description, counts: dict[str, int]) -> dict[str, int]:
     """The new count of each group that loses nodes, 0 for one that goes."""
-    live = {group["InstanceGroupName"]: group.get("TargetCount", 0) for group in description["InstanceGroups"]}
+    live = target_counts(description)
     return {name: counts.get(name, 0) for name, now in live.items() if counts.get(name, 0) < now}
 
 
@@ -116,9 +115,9 @@ def _create(deployment: Deployment, request: Request) -> str:
 
 def _settled(deployment: Deployment, say: Say) -> Description | None:
     announced = ""
-    for _ in polls(CREATE_SECONDS, f"cluster {deployment.name}", "see `hp status`; it bills until `hp down`"):
+    for _ in polls(SETTLE_SECONDS, f"cluster {deployment.name}", "see `hp status`; it bills until `hp down`"):
         description = deployment.cluster()
-        if description is None or description["ClusterStatus"] not in _PASSING:
+        if description is None or description["ClusterStatus"] not in UNDER_WAY:
             break
         groups = description["InstanceGroups"]
         up, wanted = (sum(group.get(key, 0) for group in groups) for key in ("CurrentCount", "TargetCount"))
@@ -168,10 +167,8 @@ def wait_for_cluster(deployment: Deployment, wish: Wish, earlier_failure: str, s
         raise HyperPodError(f"cluster {deployment.name} was deleted while it was being set up", "run `hp up` again")
     if description["ClusterStatus"] == "InService":
         note_cluster(deployment, description["ClusterArn"], "ready")
-        failed = description.get("FailureMessage", "") not in (
-            "",
-            earlier_failure,
-        )  # a failed update ends InService too
+        # A failed update ends InService too.
+        failed = description.get("FailureMessage", "") not in ("", earlier_failure)
         if not failed and not differs(description, _in_force(deployment, description, wish).request):
             return
     raise explain_failure(deployment.aws, description)

@@ -1,6 +1,5 @@
 """One life of a cluster, from an `up` to its `down`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,8 +9,6 @@ from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 from hyperpod.stack.inventory import Inventory, Resource, find, take_inventory
 from hyperpod.target import Target
-
-Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)

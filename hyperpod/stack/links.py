@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from hyperpod.access.connection import connect
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.data import save
 from hyperpod.data.links import live_links, read_association
-from hyperpod.errors import Finding, HyperPodError
+from hyperpod.data.url import S3Url
+from hyperpod.errors import Finding, HyperPodError, Say
 from hyperpod.names import MOUNT
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.inventory import Resource
 from hyperpod.target import Target
 
@@ -25,7 +26,7 @@ def _unsaved(target: Target, paths: list[str]) -> dict[str, int]:
 
 
 def _holds_files(aws: Aws, url: str) -> bool:
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    bucket, prefix = S3Url.of(url)
     try:
         listed = aws.client("s3").list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=2).get("Contents", ())
     except Exception as error:
@@ -41,8 +42,7 @@ def check_relinking(target: Target, dropped: list[str], added: Mapping[str, str]
         stranded = _unsaved(target, dropped)
         covered = _unsaved(target, [path for path, url in added.items() if _holds_files(target.aws, url)])
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         message = f"cannot tell whether {', '.join([*dropped, *added])} holds files that S3 lacks: {known.message}"
         yield Finding.error(message, "leave the links as they are until the cluster can be reached", "fsx.links")
         return

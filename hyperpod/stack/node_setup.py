@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hyperpod.access.directory import Node
@@ -10,8 +10,9 @@ from hyperpod.access.fanout import Outcome, run_on_nodes
 from hyperpod.access.lookup import look_up
 from hyperpod.config.bundle import revisions, users_revision
 from hyperpod.config.model import Cluster
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.target import Target
+from hyperpod.wording import first_few
 
 INSTALLED = "/opt/hyperpod-kit"
 SHOWN = 5  # nodes named in one message
@@ -19,7 +20,6 @@ SHOWN = 5  # nodes named in one message
 Status = Mapping[str, Any]  # a node's status.json; empty when our scripts never ran there
 Statuses = Mapping[Node, Status | None]
 Wanted = Mapping[str, Any]  # plain JSON, since Pulumi keeps it
-Say = Callable[[str], None]
 
 
 def read_statuses(target: Target) -> dict[Node, Status | None]:
@@ -100,8 +100,7 @@ def _silence(statuses: Statuses) -> HyperPodError | None:
 
 
 def _named(nodes: Sequence[Node]) -> str:
-    more = f" and {len(nodes) - SHOWN} more" if len(nodes) > SHOWN else ""
-    return ", ".join(node.label for node in nodes[:SHOWN]) + more
+    return first_few([node.label for node in nodes], SHOWN)
 
 
 def _failure(failed: Sequence[Outcome]) -> HyperPodError:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperpod.config.identity import read_identity
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.stack import teardown
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.progress import Progress
 from hyperpod.stack.project import open_project
 from hyperpod.stack.pulumi_cli import Pulumi

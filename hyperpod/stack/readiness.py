@@ -8,10 +8,9 @@ from hyperpod.access.connection import Connection, Unreachable, connect
 from hyperpod.access.lookup import look_up
 from hyperpod.aws.polling import polls
 from hyperpod.data.links import live_links
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.jobs import hostlist, slurm
 from hyperpod.jobs.slurm import SlurmNode
-from hyperpod.stack.deployment import Say
 from hyperpod.stack.node_setup import Status, read_statuses
 from hyperpod.target import Target
 

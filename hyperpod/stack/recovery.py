@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperpod import names
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.errors import Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.inventory import Inventory, Resource
 from hyperpod.stack.pulumi_cli import Pulumi
 from hyperpod.stack.sweep import sweep

@@ -3,9 +3,9 @@
 from hyperpod import names
 from hyperpod.access.connection import Connection, Unreachable
 from hyperpod.aws.polling import polls
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.jobs import slurm
-from hyperpod.stack.deployment import Say
+from hyperpod.wording import first_few
 
 
 class JobsRunningError(HyperPodError):
@@ -29,9 +29,8 @@ def _users_jobs(connection: Connection) -> list[slurm.QueuedJob]:
 
 def refuse_running_jobs(connection: Connection) -> None:
     if running := [job for job in _users_jobs(connection) if job.state not in ("PENDING", "COMPLETING")]:
-        listed = ", ".join(f"{job.id} {job.name} ({job.user})" for job in running[:10])
-        more = f" and {len(running) - 10} more" if len(running) > 10 else ""
-        raise JobsRunningError(f"jobs are running: {listed}{more}", "wait for them, or run `hp down --cancel-jobs`")
+        listed = first_few([f"{job.id} {job.name} ({job.user})" for job in running], 10)
+        raise JobsRunningError(f"jobs are running: {listed}", "wait for them, or run `hp down --cancel-jobs`")
 
 
 def cancel_jobs(connection: Connection, say: Say) -> None:

@@ -11,11 +11,10 @@ from hyperpod.config.edit import with_count
 from hyperpod.config.load import check_text
 from hyperpod.config.model import Group
 from hyperpod.config.text import closest, replace_file
-from hyperpod.errors import HyperPodError, UsageError, refuse_errors
+from hyperpod.errors import HyperPodError, Say, UsageError, refuse_errors
 from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts, target_counts
 from hyperpod.names import PAUSED_TAG
 from hyperpod.stack import capacity
-from hyperpod.stack.capacity import Say
 from hyperpod.stack.occupancy import undrain
 from hyperpod.target import Target
 

@@ -6,8 +6,8 @@ from typing import Any
 from hyperpod.aws.data_bucket import delete_bucket
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import Aws, error_code
-from hyperpod.errors import HyperPodError
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.errors import HyperPodError, Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.inventory import Resource, find, is_gone, take_inventory
 from hyperpod.stack.teardown import Choices, keeping_the_data, require_saved, retire_cluster
 

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 from hyperpod.access.connection import Connection, connect
 from hyperpod.access.lookup import look_up
-from hyperpod.aws.clusters import Description, list_nodes
-from hyperpod.aws.explain import explain
+from hyperpod.aws.clusters import CHANGING, Description, list_nodes
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.polling import polls
 from hyperpod.aws.session import error_code
 from hyperpod.data import save
 from hyperpod.data.links import live_links
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.diagnosis.logs import log_group_of
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.stack import capacity
 from hyperpod.stack.bill import still_billing
-from hyperpod.stack.deployment import Deployment, Say
+from hyperpod.stack.deployment import Deployment
 from hyperpod.stack.links import wait_for_exports
 from hyperpod.stack.record import read_record, write_record
 from hyperpod.stack.running_jobs import JobsRunningError, QueueUnreadableError, cancel_jobs, refuse_running_jobs
 
-_CHANGING = ("Updating", "SystemUpdating", "RollingBack")
 _LOG_DAYS = 7
 _WAYS_OUT = """then run `hp down` again.
        If the controller is beyond repair, delete just the cluster in AWS's console, then run `hp up`.
@@ -40,8 +40,8 @@ def keeping_the_data(deployment: Deployment) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        known = explain(error)
-        if known is None or isinstance(known, UsageError):
+        known = explain_or_raise(error)
+        if isinstance(known, UsageError):
             raise
         ways = [known.fix] if known.fix else []
         if not isinstance(known, JobsRunningError | QueueUnreadableError):
@@ -73,8 +73,7 @@ def _release_workers(deployment: Deployment, description: Description, say: Say)
         capacity.set_counts(deployment.aws, description, counts)
         capacity.wait_until_settled(deployment.aws, description["ClusterArn"], counts)
     except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+        known = explain_or_raise(error)
         say(f"The workers could not be released, so they bill during the save: {known.message}")
 
 
@@ -110,7 +109,7 @@ def retire_cluster(deployment: Deployment, say: Say, choices: Choices) -> None:
         description = deployment.cluster()
         if description is None or (status := description["ClusterStatus"]) == "Deleting":
             return
-        if status not in _CHANGING:
+        if status not in CHANGING:
             used = was_used(deployment, description)
             if used and not discard:
                 _save(deployment, description, say, choices)
@@ -141,7 +140,7 @@ def _delete(deployment: Deployment, arn: str, settles_all: bool) -> bool:
 
 def _expire_logs(deployment: Deployment, arn: str) -> None:
     """HyperPod makes a log group that would be kept, and billed, for ever."""
-    group = f"/aws/sagemaker/Clusters/{deployment.name}/{arn.rpartition('/')[2]}"
+    group = log_group_of(deployment.name, arn)
     logs = deployment.aws.client("logs")
     with suppress(logs.exceptions.ClientError):
         logs.put_retention_policy(logGroupName=group, retentionInDays=_LOG_DAYS)
@@ -179,7 +178,8 @@ def _losses(deployment: Deployment, choices: Choices) -> list[str]:
             return []
         return save.unsaved(controller(deployment), live_links(deployment.target)).lines()
     except Exception as error:
-        if (known := explain(error)) is None or isinstance(known, JobsRunningError):
+        known = explain_or_raise(error)
+        if isinstance(known, JobsRunningError):
             raise
         return _unlisted(deployment, known.message)
 

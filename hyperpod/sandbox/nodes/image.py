@@ -3,12 +3,11 @@
 import hashlib
 import shutil
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say, quiet
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.tools import Toolset
 
@@ -35,7 +34,7 @@ def image_folder() -> Path:
     return cache() / f"node-image-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
 
 
-def ensure_image(say: Callable[[str], None] = lambda _: None) -> Path:
+def ensure_image(say: Say = quiet) -> Path:
     """The image's folder, built first if need be. Callers that come during a build wait for it."""
     image = image_folder()
     with FileLock(image.with_suffix(".lock")):
@@ -66,7 +65,7 @@ def _install_debian(root: Path, log: Path) -> None:
 
 def _install_python(root: Path) -> None:
     python = Toolset("node-python", PYTHON, ())
-    python.install(lambda _: None)
+    python.install(quiet)
     shutil.copytree(python.folder, root / PYTHON_PREFIX.lstrip("/"), symlinks=True)
     # Otherwise every node would compile the standard library for itself, during its set-up.
     compile_all = [f"{PYTHON_PREFIX}/bin/python3", "-m", "compileall", "-qq", "-j0", f"{PYTHON_PREFIX}/lib/python3.10"]
