@@ -70,7 +70,7 @@ class Stopwatch:
         medians = {name: statistics.median_low(samples) for name, samples in self._samples.items()}
         print("| | Time | Times faster | API calls | SSM sessions |\n|---|---|---|---|---|")
         for name, (seconds, calls, sessions) in medians.items():
-            ratio = f"{medians[peer].seconds / seconds:.1f}" if (peer := self._peers[name]) else ""
+            ratio = f"{medians[peer].seconds / seconds:.2f}" if (peer := self._peers[name]) else ""
             print(f"| {name} | {seconds * 1000:,.0f} ms | {ratio} | {calls} | {sessions} |")
 
 

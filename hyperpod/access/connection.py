@@ -153,7 +153,8 @@ class Connection:
             self._place = login.directory, login.node
             if not openssh.is_listening(self._master):
                 self._master.unlink(missing_ok=True)
-            complaint = openssh.start_master(self._settings(self.host), self.host, login.host_keys, *session)
+            may_ask = self._identity is not None and os.isatty(2)
+            complaint = openssh.start_master(self._settings(self.host), self.host, login.host_keys, session, may_ask)
             if not complaint:
                 return
             if "Permission denied" not in complaint:

@@ -1,7 +1,6 @@
 """How OpenSSH is set up and driven, for `hp` and for plain `ssh` alike."""
 
 import json
-import os
 import shlex
 import socket
 import subprocess
@@ -10,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from hyperpod.access.files import folder, socket_folder
+from hyperpod.access.ssm import Session
 from hyperpod.errors import HyperPodError
 from hyperpod.home import home
 from hyperpod.target import Target
@@ -30,8 +30,7 @@ SETTINGS = {
     "ServerAliveCountMax": "3",
 }
 
-# The plugin outlives the command that started it, so it must not hear that terminal's Ctrl-C or hang-up.
-_DETACHED_PLUGIN = "import os; os.setsid(); a = os.environ.pop('HP_PLUGIN').splitlines(); os.execv(a[0], a)"
+_DETACH = "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 def literal(text: str | Path) -> str:
@@ -83,27 +82,31 @@ def close_masters(cluster_id: str) -> None:
         lock.unlink(missing_ok=True)
 
 
-def start_master(settings: dict[str, str], host: str, host_keys: Path, plugin: list[str], env: dict[str, str]) -> str:
+def start_master(settings: dict[str, str], host: str, host_keys: Path, session: Session, may_ask: bool) -> str:
     """Log in through a session that is already granted, and stay in the background. Returns ssh's complaint, if any."""
     # Python starts only for a key that is not on file, as on a re-imaged node.
     on_file = 'test "$1" = HOSTNAME || exit 0; grep -F -e "$2" "$3" || { shift 3; exec "$@"; }'
     check = shlex.join(["/bin/sh", "-c", on_file, "sh", "%I", "%K", literal(host_keys)])
+    # The plugin outlives this command, so it must not hear the terminal's Ctrl-C or hang-up. It leaves the terminal
+    # with ssh, unless ssh needs that to ask for a passphrase.
+    plugin = [sys.executable, "-IS", "-c", _DETACH, *session.argv] if may_ask else session.argv
     settings = settings | {
-        "ProxyCommand": literal(shlex.join([sys.executable, "-IS", "-c", _DETACHED_PLUGIN])),
+        "ProxyCommand": literal(shlex.join(plugin)),
         "KnownHostsCommand": f"{check} {settings['KnownHostsCommand']}",
         "KexAlgorithms": "-sntrup761*",  # it takes longer than the rest of a login; ML-KEM is still preferred
         "ControlMaster": "yes",
         "ControlPersist": str(IDLE_SECONDS),
         "ConnectTimeout": "90",
         "LogLevel": "ERROR",
-        "BatchMode": "no" if os.isatty(2) else "yes",  # a passphrase can be asked for only on a terminal
+        "BatchMode": "no" if may_ask else "yes",
     }
     # Nothing of the caller's is handed on: a pipe that the master held open would hang whoever reads it.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
             status = subprocess.call(
                 ["ssh", *arguments(settings), "-N", "-f", host],
-                env=env | {"HP_PLUGIN": "\n".join(plugin), "SHELL": "/bin/sh"},
+                env=session.env | {"SHELL": "/bin/sh"},
+                start_new_session=not may_ask,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

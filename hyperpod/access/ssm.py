@@ -93,7 +93,9 @@ def _converse(session: Session) -> str:
 
 def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters: dict[str, list[str]]) -> Session:
     plugin = find_plugin()
-    client = aws.client("ssm", directory.region)
+    with subprocess.Popen([plugin, "--version"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as asked:
+        client = aws.client("ssm", directory.region)  # meanwhile, since this is what loads boto3
+        version = asked.communicate()[0]
     target = f"sagemaker-cluster:{directory.cluster_id}_{node.group}-{node.instance_id}"
     try:
         reply = client.start_session(Target=target, DocumentName=document, Parameters=parameters)
@@ -104,18 +106,17 @@ def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters
     response = json.dumps({key: reply[key] for key in ("SessionId", "TokenValue", "StreamUrl")})
     rest = [directory.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
     rest.append(client.meta.endpoint_url)
-    if _reads_environment(plugin):
+    if _reads_environment(plugin, version):
         return Session([plugin, _RESPONSE, *rest], {**os.environ, _RESPONSE: response})
     return Session([plugin, response, *rest], dict(os.environ))
 
 
-def _reads_environment(plugin: str) -> bool:
+def _reads_environment(plugin: str, version: str) -> bool:
     """Whether the token can stay out of `ps`. Builds from source all call themselves 1.2.0.0, so look inside too."""
+    if tuple(map(int, re.findall(r"\d+", version))) >= _READS_ENVIRONMENT_FROM:
+        return True
     with open(plugin, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as program:
-        if program.find(_RESPONSE.encode()) >= 0:
-            return True
-    version = subprocess.run([plugin, "--version"], stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
-    return tuple(map(int, re.findall(r"\d+", version))) >= _READS_ENVIRONMENT_FROM
+        return program.find(_RESPONSE.encode()) >= 0
 
 
 def _refusal(error: Exception, node: Node, document: str) -> HyperPodError | None:

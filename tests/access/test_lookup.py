@@ -143,6 +143,6 @@ def test_a_node_that_is_still_booting_says_so(monkeypatch):
         raise ClientError({"Error": {"Code": "TargetNotConnected"}}, "StartSession")
 
     aws.start_session, aws.meta = start_session, SimpleNamespace(endpoint_url="")
-    monkeypatch.setattr(ssm, "find_plugin", lambda: "plugin")
+    monkeypatch.setattr(ssm, "find_plugin", lambda: "true")
     with pytest.raises(connection.Unreachable, match=r"a/1 \(i-00000001\) is still booting"):
         connection.connect(aws.target, "a/1").run(["true"])

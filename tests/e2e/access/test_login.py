@@ -101,6 +101,22 @@ def test_logins_heal_after_lost_keys_a_new_image_a_replacement_and_a_new_cluster
     assert me.new_calls().count("StartSession") == 2
 
 
+def test_a_passphrase_is_asked_for_once_and_the_login_outlives_its_terminal(foreign, laptop):
+    me = laptop(foreign.create(workers=0))
+    me.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "open sesame", "-f", "locked")
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    login = me.start("ssh", "-i", "locked", "--", "true", preexec_fn=lambda: os.login_tty(0), **streams)
+    os.close(terminal)
+    shown = b""
+    while b"passphrase" not in shown:
+        shown += os.read(keyboard, 1000)
+    os.write(keyboard, b"open sesame\n")
+    assert login.wait(60) == 0
+    os.close(keyboard)
+    assert me.hp("ssh", "-i", "locked", "--", "echo", "again").stdout == "again\n"
+
+
 def test_a_host_key_that_ssm_does_not_vouch_for_is_refused(foreign, laptop):
     me, head = laptop(foreign), foreign.create(workers=0).machine("head")
     head.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "/root/other"])
