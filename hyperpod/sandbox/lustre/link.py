@@ -6,6 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -153,9 +154,13 @@ class Link:
             else:
                 request = {"Bucket": self._bucket, "Key": key, "Body": body, "Metadata": files.metadata(status)}
                 etag, released = self._s3.put_object(**request)["ETag"], None
-        untouched = place.lstat().st_ctime_ns == status.st_ctime_ns
-        files.mark_archived(place, status, released)
-        self._agreed[path] = Agreed(etag, digest, place.lstat() if untouched else status)
+        # At once: if the file has gone meanwhile, the event of our own upload must not bring it back.
+        self._agreed[path] = Agreed(etag, digest, status)
+        with suppress(FileNotFoundError):
+            if (now := place.lstat()).st_ino == status.st_ino:
+                files.mark_archived(place, status, released)
+                if now.st_ctime_ns == status.st_ctime_ns:  # the mark moves the ctime, and is no change
+                    self._agreed[path] = Agreed(etag, digest, place.lstat())
 
     def _act(self, path: str) -> None:
         """Carry out what `lfs hsm_restore` or `lfs hsm_archive` asked for."""
