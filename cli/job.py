@@ -28,6 +28,9 @@ app.add_typer(verbs, name="job")
 
 JOB_HELP = "An id; or the name of a job, sweep or pipeline."
 Tag = Annotated[str | None, Option("--tag", metavar="TAG", help="The experiment, shown first in the name.")]
+IncludeNodes = Annotated[list[str] | None, Option(metavar="LIST", help="Choose among these nodes only.")]
+ExcludeNodes = Annotated[list[str] | None, Option(metavar="LIST", help="Never use these nodes.")]
+Resume = Annotated[int | None, Option(metavar="N", help="Requeue at the time limit, at most N times.")]
 Wait = Annotated[bool, Option("--wait", help="Wait for the end, and exit with its status.")]
 Follow = Annotated[bool, Option("--follow", help="Print the log until the end, and exit with its status.")]
 Notify = Annotated[
@@ -109,8 +112,8 @@ def submit(
         str | None, Option("--partition", "-p", metavar="NAME", help="By default one that fits.")
     ] = None,
     time: Annotated[str | None, Option(metavar="LIMIT", help="Such as 90m, 12h, 2d or 1-12:00:00.")] = None,
-    include_nodes: Annotated[list[str] | None, Option(metavar="LIST", help="Choose among these nodes only.")] = None,
-    exclude_nodes: Annotated[list[str] | None, Option(metavar="LIST", help="Never use these nodes.")] = None,
+    include_nodes: IncludeNodes = None,
+    exclude_nodes: ExcludeNodes = None,
     sbatch: Annotated[list[str] | None, Option(metavar="OPTION", help="Any other option of sbatch.")] = None,
     env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
     secret: Annotated[list[str] | None, Option(metavar="NAME", help="Set a variable from `hp secret`.")] = None,
@@ -122,7 +125,7 @@ def submit(
     container_name: Annotated[str | None, Option(metavar="NAME", help="Keep the container on each node.")] = None,
     root: Annotated[bool, Option("--root", help="Be root inside the container.")] = False,
     launch: Annotated[str | None, Option(metavar="once|each-node", help="Where the command starts.")] = None,
-    resume: Annotated[int | None, Option(metavar="N", help="Requeue at the time limit, at most N times.")] = None,
+    resume: Resume = None,
     grace: Annotated[int | None, Option(metavar="SECONDS", help="From SIGUSR1 to the limit; by default 300.")] = None,
     notify: Notify = None,
     wait: Wait = False,

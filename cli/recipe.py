@@ -19,7 +19,7 @@ from hyperpod.recipes.running import TOKEN, Launch, plan_launch, start_launch
 from hyperpod.target import Target
 
 from .access import Identity, User
-from .job import Notify, Tag, given, see_through
+from .job import ExcludeNodes, IncludeNodes, Notify, Resume, Tag, given, see_through
 from .options import DryRun, Json, targeted
 from .output import print_json, print_table, say
 from .secret import ask_secret
@@ -48,9 +48,9 @@ def run(
     shard_degree: Annotated[int | None, Option(metavar="N", min=1, help="By default what fits.")] = None,
     partition: Annotated[str | None, Option("--partition", "-p", metavar="NAME", help="Where to run.")] = None,
     time: Annotated[str | None, Option(metavar="LIMIT", help="Such as 90m, 12h or 2d.")] = None,
-    include_nodes: Annotated[list[str] | None, Option(metavar="LIST", help="Choose among these nodes only.")] = None,
-    exclude_nodes: Annotated[list[str] | None, Option(metavar="LIST", help="Never use these nodes.")] = None,
-    resume: Annotated[int | None, Option(metavar="N", help="Requeue at the time limit, at most N times.")] = None,
+    include_nodes: IncludeNodes = None,
+    exclude_nodes: ExcludeNodes = None,
+    resume: Resume = None,
     tag: Tag = None,
     notify: Notify = None,
     detach: Annotated[bool, Option("--detach", help="Print the job's id and leave it running.")] = False,

@@ -9,6 +9,7 @@ from hyperpod.aws.session import is_denied, tag_values
 from hyperpod.aws.survey import Survey
 from hyperpod.config.model import Cluster, Link
 from hyperpod.config.rules import nested
+from hyperpod.data.links import list_associations
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, OWNER_TAG
 
@@ -28,9 +29,7 @@ def check_file_system(survey: Survey) -> Iterator[Finding]:
     if system["FileSystemType"] != "LUSTRE":
         return
     if cluster.fsx.links:
-        filters = [{"Name": "file-system-id", "Values": [cluster.fsx.id]}]
-        links = survey.aws.items("fsx", "describe_data_repository_associations", "Associations", Filters=filters)
-        yield from judge_links(cluster, system, list(links))
+        yield from judge_links(cluster, system, list_associations(survey.aws, system["FileSystemId"]))
     if subnet := survey.subnet():
         yield from _check_reach(survey, system, subnet)
 

@@ -87,9 +87,13 @@ def _links_of(aws: Aws, file_system: dict[str, Any], mount: str) -> Iterator[Liv
         policy, url = older.get("AutoImportPolicy", "NONE"), older["ImportPath"].rstrip("/") + "/"
         yield LiveLink(mount, url, False, "CHANGED" in policy, deletes="DELETED" in policy)
         return
-    filters = [{"Name": "file-system-id", "Values": [file_system["FileSystemId"]]}]
-    for association in aws.items("fsx", "describe_data_repository_associations", "Associations", Filters=filters):
+    for association in list_associations(aws, file_system["FileSystemId"]):
         yield read_association(association, mount)
+
+
+def list_associations(aws: Aws, file_system: str) -> list[dict[str, Any]]:
+    filters = [{"Name": "file-system-id", "Values": [file_system]}]
+    return list(aws.items("fsx", "describe_data_repository_associations", "Associations", Filters=filters))
 
 
 def read_association(association: dict[str, Any], mount: str = MOUNT) -> LiveLink:
