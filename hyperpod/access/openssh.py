@@ -93,7 +93,7 @@ def start_master(settings: dict[str, str], host: str, host_keys: Path, session: 
     settings = settings | {
         "ProxyCommand": literal(shlex.join(plugin)),
         "KnownHostsCommand": f"{check} {settings['KnownHostsCommand']}",
-        "KexAlgorithms": "-sntrup761*",  # it takes longer than the rest of a login; ML-KEM is still preferred
+        "KexAlgorithms": "-sntrup761*",  # slow to compute; ML-KEM is still preferred
         "ControlMaster": "yes",
         "ControlPersist": str(IDLE_SECONDS),
         "ConnectTimeout": "90",
