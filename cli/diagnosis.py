@@ -43,7 +43,7 @@ def logs(
 def doctor(
     target: Target,
     local: Annotated[bool, Option("--local", help="Check only this machine and its credentials.")] = False,
-    image: Annotated[str, Option(metavar="IMAGE", help="The test container: an image or a .sqsh file.")] = TEST_IMAGE,
+    image: Annotated[str, Option("--image", metavar="IMAGE", help="The test container, or a .sqsh file.")] = TEST_IMAGE,
     as_json: Json = False,
 ) -> None:
     """Check this machine and the live cluster, with a small job on each partition. Exits 1 on any error.

@@ -8,6 +8,7 @@ from hyperpod.diagnosis.failure import explain_failure
 
 def states(cluster, *arguments):
     done = cluster.hp("doctor", "--json", *arguments, check=False)
+    assert done.stdout, done.stderr
     found = {}
     for check in json.loads(done.stdout):
         found.setdefault(check["subject"], []).append((check["state"], check["detail"]))
