@@ -10,7 +10,14 @@ from typing import Any
 
 from hyperpod.access.directory import Directory, Node, hostname_of, numbered
 from hyperpod.access.files import digest, folder
-from hyperpod.aws.clusters import Description, find_cluster, list_nodes
+from hyperpod.aws.clusters import (
+    PARAMETERS_FILE,
+    Description,
+    find_cluster,
+    list_nodes,
+    read_parameters,
+    script_folders,
+)
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
@@ -19,7 +26,6 @@ from hyperpod.target import Target
 _VERSION = 1
 _RECENT_SECONDS = 30
 _LARGEST_REMEMBERED_FILE = 2**20
-_PARAMETERS = "provisioning_parameters.json"
 _API_ROLES = {"Controller": "controller", "Login": "login"}
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -170,14 +176,12 @@ def _parameter_files(aws: Aws, description: Description, directory: Directory) -
     """The copy in S3 first; for someone who may log in but not read that bucket, a node's own."""
     from hyperpod.access import ssm
 
-    uris = (group.get("LifeCycleConfig", {}).get("SourceS3Uri") for group in description["InstanceGroups"])
-    for uri in dict.fromkeys(filter(None, uris)):
-        bucket, _, key = f"{uri.rstrip('/')}/{_PARAMETERS}".removeprefix("s3://").partition("/")
+    for script_folder in script_folders(description):
         try:
-            yield aws.client("s3").get_object(Bucket=bucket, Key=key)["Body"].read()
+            yield read_parameters(aws, script_folder)
         except Exception as error:
             if not error_code(error):
                 raise
     for node in [node for node in directory.nodes if node.running][:1]:
         with suppress(HyperPodError):  # nodes can still be listed, and named by their group
-            yield ssm.run_script(aws, directory, node, f"cat /opt/ml/config/{_PARAMETERS}").encode()
+            yield ssm.run_script(aws, directory, node, f"cat /opt/ml/config/{PARAMETERS_FILE}").encode()

@@ -10,7 +10,7 @@ import sys
 
 from hyperpod.access.keys import choose_key
 from hyperpod.access.tunnel import Login, check_user, enrol, locate, open_tunnel
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -45,9 +45,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        if known := explain(error):
-            sys.exit(f"error: {known}")
-        raise
+        sys.exit(f"error: {explain_or_raise(error)}")
 
 
 if __name__ == "__main__":

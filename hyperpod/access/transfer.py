@@ -6,7 +6,7 @@ import stat
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,13 +15,11 @@ from hyperpod.access import courier
 from hyperpod.access.connection import Connection
 from hyperpod.access.courier import PART, Entry
 from hyperpod.aws.session import error_code, is_denied
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say, quiet
 from hyperpod.names import TRANSFER_PREFIX, data_bucket
 
 INLINE_LIMIT = 512 * 1024  # SSM carries this much in the time that it takes to set up the way through S3
 _URL_SECONDS = 6 * 3600
-
-Say = Callable[[str], None]
 
 
 class Copy(NamedTuple):
@@ -43,7 +41,7 @@ def upload(
     local: str | Path | Sequence[str | Path],
     remote: str,
     *,
-    say: Say = lambda message: None,
+    say: Say = quiet,
     dry_run: bool = False,
 ) -> Copy:
     """Like `cp -r`. A relative `remote` starts in the user's home; one that ends in / is made if it is missing."""
@@ -77,7 +75,7 @@ def download(
     remote: str | Sequence[str],
     local: str | Path,
     *,
-    say: Say = lambda message: None,
+    say: Say = quiet,
     dry_run: bool = False,
 ) -> Copy:
     """Like `cp -r`. The remote paths may hold wildcards."""

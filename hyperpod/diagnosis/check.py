@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 
 
 class Check(NamedTuple):
@@ -26,6 +26,5 @@ def guarded(subject: str, checks: Callable[[], Iterable[Check]]) -> Iterator[Che
 
 
 def failed(subject: str, error: Exception) -> Check:
-    if not (known := explain(error)):
-        raise error
+    known = explain_or_raise(error)
     return Check("error", subject, known.message, known.fix)

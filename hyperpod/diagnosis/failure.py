@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hyperpod.access.directory import Directory
 from hyperpod.access.lookup import group_roles
 from hyperpod.aws.clusters import Description
-from hyperpod.aws.explain import explain
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.session import Aws
 from hyperpod.diagnosis.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
 from hyperpod.diagnosis.setup_log import SIGNS_OF_FAILURE, Verdict, judge
@@ -84,8 +84,7 @@ def explain_failure(aws: Aws, description: Description, since: datetime | None =
     try:
         verdicts = read_verdicts(aws, description, since)
     except Exception as error:
-        if not (known := explain(error)):
-            raise
+        known = explain_or_raise(error)
         return HyperPodError(f"{head}\nThe set-up logs could not be read: {known.message}", known.fix or "`hp logs`")
     account, fix = describe_verdicts(verdicts)
     return HyperPodError(f"{head}\n{account}", fix)

@@ -11,6 +11,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.jobs import hostlist, slurm
 from hyperpod.jobs.slurm import QueuedJob, SlurmNode
 from hyperpod.target import Target
+from hyperpod.wording import first_few
 
 Restart = Literal["replace", "reboot"]
 COLUMNS = ("node", "hostname", "instance", "status", "slurm", "jobs")
@@ -98,7 +99,7 @@ def join(nodes: Sequence[Node], known: Sequence[SlurmNode], queue: Sequence[Queu
 
 
 def named(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:_SHOWN]) + (f" and {len(labels) - _SHOWN} more" if len(labels) > _SHOWN else "")
+    return first_few(labels, _SHOWN)
 
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
