@@ -97,7 +97,7 @@ class Comparison:
         """As `mkdir -p` does, leave alone what exists: other people may be using it."""
         key = self.destination.key
         for folder in (key, *parents(key)):
-            if folder and len(folder) >= len(top.key):
+            if len(folder) > len(top.key):  # never the link's own folder, which every user may write in
                 yield self._check_folder(S3Url(top.bucket, folder))
 
     def _check_folder(self, folder: S3Url) -> Task:

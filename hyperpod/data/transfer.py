@@ -1,4 +1,4 @@
-"""Moving one object: the steps that push and pull are made of, and two functions for a single file."""
+"""Moving one object: the steps that push and pull are made of."""
 
 import base64
 import errno
@@ -10,15 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from awscrt.checksums import crc64nvme
 
-from hyperpod.aws.session import Aws
 from hyperpod.data.endpoint import PART_SIZE
-from hyperpod.data.listing import Object, find_object
+from hyperpod.data.listing import Object
 from hyperpod.data.posix import read_posix, usable_mode
 from hyperpod.data.s3 import S3, Parts, Request, S3Error, Steps, Task, xml_fields
 from hyperpod.data.url import S3Url
@@ -224,23 +222,3 @@ def _partial(file: str) -> Iterator[str]:
         with suppress(FileNotFoundError):
             os.unlink(draft)
         raise
-
-
-def upload_file(aws: Aws, file: Path, url: str, count: Count = lambda size: None) -> None:
-    """Upload with a checksum, in parallel parts. `count` hears of each number of bytes sent."""
-    s3, place = S3(aws), S3Url.parse(url)
-    with file.open("rb") as content:  # so that a missing or unreadable file is told as such
-        size = os.fstat(content.fileno()).st_size
-        if size <= SMALL:
-            s3.result(put_bytes(place, content.read(), (), count))
-        else:
-            s3.result(put_parts(place, size, Parts(count, str(file)), ()))
-
-
-def download_file(aws: Aws, url: str, file: Path, count: Count = lambda size: None) -> None:
-    """Download in parallel parts, verified. The file appears only when it is whole."""
-    s3, place = S3(aws), S3Url.parse(url)
-    item = s3.result(find_object(place))
-    if item is None:
-        raise HyperPodError(f"there is no object {url}")
-    s3.result(get(place, item, str(file), count))

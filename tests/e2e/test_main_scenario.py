@@ -16,10 +16,11 @@ def remaining(account):
     def pages(service, operation, key, **request):
         return account.client(service).get_paginator(operation).paginate(**request).build_full_result()[key]
 
+    gateways = pages("ec2", "describe_nat_gateways", "NatGateways")
     return {
         "clusters": len(pages("sagemaker", "list_clusters", "ClusterSummaries", NameContains=NAME)),
         "file systems": sum(tag in system["Tags"] for system in pages("fsx", "describe_file_systems", "FileSystems")),
-        "NAT": sum(nat["State"] != "deleted" for nat in ec2.describe_nat_gateways(Filter=tagged)["NatGateways"]),
+        "NAT": sum(nat["State"] != "deleted" and tag in nat.get("Tags", ()) for nat in gateways),
         "VPCs": len(ec2.describe_vpcs(Filters=tagged)["Vpcs"]),
     }
 

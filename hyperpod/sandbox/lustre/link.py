@@ -61,7 +61,7 @@ class Link:
     def scan(self) -> None:
         now, present = time.monotonic(), dict(files.walk(self.root))
         changed = [path for path, status in present.items() if self._examined.get(path) != status.st_ctime_ns]
-        gone = self._examined.keys() - present.keys()
+        gone = self._examined.keys() - present.keys() - {""}  # the walk leaves out the link's own folder
         for path in changed:
             self._examined[path] = present[path].st_ctime_ns
             if files.hsm(self.root / path).get("action"):

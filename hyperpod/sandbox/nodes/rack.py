@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hyperpod.aws.polling import polls
 from hyperpod.errors import HyperPodError
 
 NODES = "/run/nodes"  # FOLDER/nodes as the rack sees it: short, and free of the commas and colons that options forbid
@@ -119,6 +120,9 @@ class Rack:
 
     def sweep(self) -> None:
         """Remove what a killed rack leaves behind: empty cgroups and the nodes' disks."""
+        for _ in polls(60, "the sandbox's nodes to stop"):  # which they do by themselves, once their owner is gone
+            if self.pid is None:
+                break
         groups = Path("/sys/fs/cgroup")
         for top in (groups / self.cgroup, *groups.glob(f"*/{self.cgroup}")):
             for group, _, _ in os.walk(top, topdown=False):

@@ -38,6 +38,9 @@ def test_a_pushed_tar_is_ubuntus_on_a_worker_and_what_a_job_writes_comes_back(cl
     subprocess.run(["tar", "--owner=0", "--group=0", "-cf", tar, "-C", tree(tokenized), "."], check=True)
     assert "all visible on the cluster" in cluster.hp("data", "push", tar, f"/fsx/dataset/{name}/v1").stdout
 
+    cluster.hp("data", "push", tree({name + ".txt": b"top"}, "top"), "/fsx/dataset")
+    assert cluster.node_exec("login", "stat", "-c", "%a", "/fsx/dataset").stdout == "1777\n"  # still everyone's
+
     job = f"""
         set -e; cd /fsx/dataset/{name}
         find . ! -user ubuntu; find . -type f | sort

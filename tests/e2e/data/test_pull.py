@@ -8,8 +8,6 @@ import threading
 
 import pytest
 
-from hyperpod.aws.session import Aws
-from hyperpod.data.transfer import download_file, upload_file
 from hyperpod.errors import HyperPodError
 
 LARGE = random.Random(3).randbytes(17 * 2**20)
@@ -126,11 +124,3 @@ def test_ls_needs_no_cluster_file(store, tmp_path):
 
     assert ls() == [("d/", None), ("f", 3)]
     assert ls("-r") == [("d/deep", 1), ("f", 3)]
-
-
-@pytest.mark.parametrize("body", [b"", LARGE], ids=len)
-def test_single_files_go_up_and_down(store, tree, tmp_path, body):
-    counted = []
-    upload_file(Aws(), tree({"f": body}) / "f", f"{store.url}/k", counted.append)
-    download_file(Aws(), f"{store.url}/k", tmp_path / "back")
-    assert ((tmp_path / "back").read_bytes(), sum(counted)) == (body, len(body))
