@@ -18,6 +18,7 @@ from hyperpod.stack.inventory import take_inventory
 from hyperpod.stack.operations import Stack
 from hyperpod.stack.readiness import prove_ready
 from hyperpod.target import DEFAULT_FILE, Target
+from hyperpod.wording import count_text
 
 from .options import DryRun, File, Profile, Yes
 from .output import confirm, say
@@ -49,20 +50,18 @@ def up(
         print(stack.pulumi.preview("up"), end="")
         return
     target = Target(file=file, profile=stack.profile)
+    cost = ""
     if not yes:
-        say("\n".join(estimate(target.aws, cluster).lines()))
+        say(cost := "\n".join(estimate(target.aws, cluster).lines()))
         confirm(f"{'Update' if stack.deployment else 'Create'} cluster {cluster.name} in {cluster.region}?", yes)
-    stack.up(say)
+    stack.up(lambda line: None if line == cost else say(line))
+    working = prove_ready(target, say)
     if restore:
         say(save.restore(connect(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
-    if working := prove_ready(target, say):
-        print(
-            f"Cluster {cluster.name} is ready: jobs run on {working} worker{'s' * (working > 1)}. Log in with `hp ssh`."
-        )
+    if working:
+        print(f"Cluster {cluster.name} is ready: jobs run on {count_text(working, 'worker')}. Log in with `hp ssh`.")
     else:
-        print(
-            f"Cluster {cluster.name} is up with no workers, so no job was tried. `hp resume` or `hp scale` adds them."
-        )
+        print(f"Cluster {cluster.name} is up with no workers, so no job ran. `hp resume` or `hp scale` adds them.")
 
 
 def choices(cancel_jobs: bool, discard_data: bool, yes: bool) -> teardown.Choices:

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from hyperpod.aws import preflight, preflight_network, preflight_quotas, preflight_storage
 from hyperpod.aws.preflight_network import judge_group, judge_routes
-from hyperpod.aws.preflight_storage import judge_links
+from hyperpod.aws.preflight_storage import judge_file_system, judge_links
 from hyperpod.aws.zones import best_zone, check_offers
 from hyperpod.config.model import Cluster, Group
-from hyperpod.names import CLUSTER_TAG
+from hyperpod.names import CLUSTER_TAG, OWNER_TAG
 
 ZONES = {f"us-west-2{letter}": f"usw2-az{number}" for number, letter in enumerate("abcd", 1)}
 CPU = Cluster("t", "us-west-2", (Group("head", "controller", "ml.c5.xlarge"),))
@@ -75,3 +75,11 @@ def test_links_clash_only_with_other_peoples_overlapping_ones(path, owner, clash
     system = {"FileSystemId": "fs-1", "LustreConfiguration": {"DeploymentType": "PERSISTENT_2"}}
     link = {"FileSystemPath": path, "DataRepositoryPath": "s3://b/", "Tags": [{"Key": CLUSTER_TAG, "Value": owner}]}
     assert len(list(judge_links(CPU, system, [link]))) == clashes
+
+
+def test_another_clusters_own_file_system_is_not_borrowed():
+    tags = [{"Key": CLUSTER_TAG, "Value": "first"}, {"Key": OWNER_TAG, "Value": "abc"}]
+    system = {"FileSystemId": "fs-1", "FileSystemType": "LUSTRE", "Lifecycle": "AVAILABLE"}
+    assert list(judge_file_system(system)) == []
+    (finding,) = judge_file_system({**system, "Tags": tags})
+    assert "belongs to cluster first" in finding.message

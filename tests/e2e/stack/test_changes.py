@@ -126,3 +126,15 @@ def test_a_new_link_never_imports_over_files_and_its_export_can_be_switched(smal
         edit(cluster, old, new)
         cluster.up()
         assert [link["export"] for link in json.loads(cluster.hp("status", "--json").stdout)["links"]] == [export]
+
+
+def test_in_service_is_not_ready_while_a_link_or_slurm_is_broken(small):
+    cluster = small("unready")
+    cluster.node_exec("controller", "/opt/slurm/bin/scontrol", "update", "partition=ml.g5.8xlarge", "state=inactive")
+    refused = cluster.hp("up", "--yes", check=False)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    for words in ("a test job on partition ml.g5.8xlarge failed", "srun: error", "billing"):
+        assert words in refused.stderr
+
+    cluster.sandbox.faults(scope="unready", misconfigure_links="the notification is gone")
+    assert "MISCONFIGURED: the notification is gone" in cluster.hp("up", "--yes", check=False).stderr

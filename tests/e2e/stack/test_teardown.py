@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from hyperpod.names import CLUSTER_TAG, OWNER_TAG
+from hyperpod.errors import HyperPodError
+from hyperpod.names import CLUSTER_TAG, OWNER_TAG, READINESS_JOB
 from hyperpod.sandbox.cloud.workshop import build_workshop
+from hyperpod.stack.deployment import Deployment
 
 DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview")
 
@@ -21,12 +23,16 @@ def read(cluster, path):
     return cluster.node_exec("controller", "cat", path, user="ubuntu").stdout
 
 
+def start_job(cluster, name):
+    cluster.hp("ssh", "--", "sbatch", f"--job-name={name}", "--output=/dev/null", "--wrap=sleep 900")
+    cluster.sandbox.wait_for(lambda: "RUNNING" in cluster.hp("ssh", "--", "squeue", "-o", "%T").stdout)
+
+
 def test_teardown_stops_for_jobs_and_for_a_failed_check_then_saves_and_the_next_up_restores(small, census):
     cluster = small("keeper")
     write(cluster, "/fsx/ubuntu/exp/last.pt", "weights")
     write(cluster, "/fsx/results/loss", "0.25")
-    cluster.hp("ssh", "--", "sbatch", "--job-name=train", "--output=/dev/null", "--wrap=sleep 900")
-    cluster.sandbox.wait_for(lambda: "RUNNING" in cluster.hp("ssh", "--", "squeue", "-o", "%T").stdout)
+    start_job(cluster, "train")
     before = census("keeper")
 
     refused = cluster.run(*DESTROY, check=False)
@@ -52,6 +58,7 @@ def test_teardown_stops_for_jobs_and_for_a_failed_check_then_saves_and_the_next_
     assert read(cluster, "/fsx/results/loss") == "0.25\n"
 
     write(cluster, "/fsx/ubuntu/scratch/new.pt", "unwanted")
+    start_job(cluster, READINESS_JOB)  # which stops nothing
     assert "scratch" in cluster.hp("down", "--yes", "--discard-data").stderr
     assert census("keeper") == {}
     assert cluster.hp("data", "pull", "/fsx/ubuntu/scratch", "scratch", check=False).returncode == 1
@@ -183,3 +190,8 @@ def test_the_state_that_version_0_1_stored_can_still_be_destroyed(small, sandbox
     with pytest.raises(sagemaker.exceptions.ResourceNotFound):
         sagemaker.describe_cluster(ClusterName="stored")
     assert not json.loads(cluster.run("pulumi", "stack", "export").stdout)["deployment"].get("resources")
+
+
+def test_a_deployment_is_never_looked_for_in_another_account(inside):
+    with pytest.raises(HyperPodError, match="is in AWS account 999999999999, but you are logged in to 123456789012"):
+        Deployment("elsewhere", "us-west-2", "999999999999", "owner").cluster()

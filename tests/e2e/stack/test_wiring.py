@@ -86,3 +86,8 @@ def test_the_documented_login_policy_is_enough_to_log_in_and_list_jobs(cluster, 
     cluster.hp("ssh", "--", "true", env=env)
     cluster.hp("job", "list", env=env)
     assert undocumented("newcomer", 1) == set()
+
+
+def test_the_file_system_and_its_links_get_hours_to_be_made(resources):
+    for urn in of_kind(resources, "LustreFileSystem", "DataRepositoryAssociation"):
+        assert min(resources[urn]["customTimeouts"].values()) >= 2 * 3600
