@@ -1,5 +1,6 @@
 """hp leftovers"""
 
+import os
 from typing import Annotated
 
 import typer
@@ -40,7 +41,8 @@ def leftovers(
     named = target.file is None or target.file.exists() or target.file != DEFAULT_FILE
     if delete and not named:
         raise UsageError("--delete needs one cluster", "pass --cluster NAME")
-    aws, name = (target.aws, target.name) if named else (Aws(target.given_region, target.profile), None)
+    region = target.region_option or os.environ.get("AWS_REGION")
+    aws, name = (target.aws, target.name) if named else (Aws(region, target.profile), None)
     inventory = take_inventory(aws, name)
     priced = bill.price_all(aws, inventory.resources)
     if as_json:

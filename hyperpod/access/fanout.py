@@ -21,7 +21,7 @@ from hyperpod.access.connection import (
 from hyperpod.access.directory import Node
 from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
-from hyperpod.errors import HyperPodError
+from hyperpod.aws.explain import explain_or_raise
 from hyperpod.target import Target
 
 _RELAY = Path(__file__).with_name("relay.py")
@@ -127,8 +127,8 @@ def _run_directly(
 ) -> list[tuple[str, object]]:
     try:
         done = connection.run(argv, stdin=stdin, check=False, timeout=timeout)
-    except HyperPodError as error:
-        return [("lost", error.message)]
+    except Exception as error:  # AWS throttling one node's session must not cost the others' results
+        return [("lost", explain_or_raise(error).message)]
     return [("out", done.stdout.decode("latin-1")), ("err", done.stderr.decode("latin-1")), ("exit", done.returncode)]
 
 

@@ -22,9 +22,9 @@ Statuses = Mapping[Node, Status | None]
 Wanted = Mapping[str, Any]  # plain JSON, since Pulumi keeps it
 
 
-def read_statuses(target: Target) -> dict[Node, Status | None]:
-    """What each running node's set-up did and found; None for a node that did not answer."""
-    nodes = [node for node in look_up(target).nodes if node.running]
+def read_statuses(target: Target, but: Collection[str] = ()) -> dict[Node, Status | None]:
+    """What each running node's set-up did and found; None for a node that did not answer. `but` takes hostnames."""
+    nodes = [node for node in look_up(target).nodes if node.running and node.hostname not in but]
     outcomes = run_on_nodes(target, ["cat", f"{INSTALLED}/status.json"], nodes=nodes, timeout=60)
     return {outcome.node: _status(outcome) for outcome in outcomes}
 

@@ -59,7 +59,8 @@ def prove_ready(target: Target, say: Say) -> int:
     if workers.unlisted:
         say(f"warning: {len(workers.unlisted)} worker(s) are not in Slurm's configuration yet; see `hp nodes`")
     _run_job(connection, workers.idle)
-    notes = (note for status in read_statuses(target).values() if status for note in _notes(status))
+    silent = {*workers.unlisted, *(node.name for node in workers.unusable)}  # each could cost an SSM session
+    notes = (note for status in read_statuses(target, silent).values() if status for note in _notes(status))
     for note in dict.fromkeys(notes):
         say(f"warning: {note}")
     return len(workers.idle + workers.busy)

@@ -85,6 +85,9 @@ def test_leftovers_are_found_and_saved_without_the_state_and_a_look_alike_is_lef
         "address",
     }
 
+    region = json.loads(cluster.hp("leftovers", "--json", "--region", "us-west-2", cwd=tmp_path).stdout)
+    assert [row for row in region if row["cluster"] == "lost"] == listed
+
     cluster.hp("leftovers", "--delete", "--yes", cwd=elsewhere)
     assert census("lost") == {}
     assert ec2.describe_vpcs(VpcIds=[look_alike["Vpc"]["VpcId"]])["Vpcs"]
