@@ -75,9 +75,23 @@ def open_project(cluster_file: Path, profile: str | None = None) -> Pulumi:
         pulumi.read("login", f"file://{Path.home()}")  # --local would ignore HOME
     try:
         pulumi.read("stack", "--show-name")
-    except PulumiError:
-        pulumi.read("stack", "select", "--create", f"{name}-{region}")
+    except PulumiError as error:
+        if "no stack" in error.message:
+            pulumi.read("stack", "select", "--create", f"{name}-{region}")
+        else:  # never a new stack: the one that cannot be read may hold a cluster
+            _mend_local_state(pulumi)
+            pulumi.read("stack", "--show-name")
     return pulumi
+
+
+def _mend_local_state(pulumi: Pulumi) -> None:
+    """A kill can leave the optional `.attrs` file beside a local state empty, and Pulumi then cannot read the state."""
+    backend = pulumi.json("whoami", "--json")["url"]
+    if backend.startswith("file://"):
+        root = pulumi.folder / Path(backend.removeprefix("file://").partition("?")[0]).expanduser()
+        for sidecar in root.glob(".pulumi/stacks/**/*.attrs"):
+            if not sidecar.stat().st_size:
+                sidecar.unlink()
 
 
 def prepare_project(cluster_file: Path) -> list[str]:

@@ -65,3 +65,17 @@ def test_a_project_from_another_machine_is_pointed_at_this_installation(sandbox,
     (tmp_path / "Pulumi.yaml").write_text(ours.replace(sys.prefix, "/home/gone/venv"))
     sandbox.run("hp", "down", "--yes", cwd=tmp_path)
     assert (sys.prefix in ours, (tmp_path / "Pulumi.yaml").read_text()) == (True, ours)
+
+
+def test_a_state_that_a_kill_left_unreadable_is_mended_and_a_damaged_one_is_never_replaced(newcomer, tmp_path):
+    newcomer(*INIT)
+    state = newcomer.home / ".pulumi/stacks/hyperpod/plain-us-west-2.json"
+    state.with_suffix(".json.attrs").write_text("")
+    assert newcomer("pulumi", "stack", "--show-name", check=False).returncode
+    newcomer("hp", "down", "--yes")
+
+    state.write_text("{")
+    (tmp_path / "a project/cluster.yaml").write_text("name: other\nregion: us-west-2\n")
+    refused = newcomer("hp", "down", "--yes", check=False)
+    assert (refused.returncode, "checkpoint" in refused.stderr) == (1, True)
+    assert list(state.parent.glob("*.json")) == [state]
