@@ -4,7 +4,7 @@ SOURCE := hyperpod infra cli lifecycle_scripts
 # Without compiled files, every start of Pulumi or `hp` takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup system-packages demo docs lint test test-full
+.PHONY: setup system-packages demo docs package types layers lint test test-full
 
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
@@ -25,10 +25,20 @@ demo: setup
 docs: setup
 	$(BIN)/python scripts/write-command-reference > docs/commands.md
 
-lint: setup
+# The package as it is installed, with cli/, infra/ and lifecycle_scripts/ inside it: the checkers know a file by its path.
+package: setup
+	@rm -rf build/lint && mkdir -p build/lint && cp -a hyperpod build/lint
+	@cp -a cli infra lifecycle_scripts build/lint/hyperpod
+
+types: package
+	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache hyperpod
+
+layers: package
+	cd build/lint && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
+
+lint: types layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy $(SOURCE)
 	grep -rlIE --exclude='*.py' '^#!.*\b(ba)?sh$$' $(SOURCE) .ci benchmarks examples scripts tests | xargs shellcheck
 
 test: lint

@@ -26,12 +26,12 @@ from hyperpod.access.lookup import look_up
 from hyperpod.access.openssh import close_masters
 from hyperpod.access.sshconfig import forget
 from hyperpod.access.tunnel import learned_host_keys
-from hyperpod.aws.clusters import describe_cluster
-from hyperpod.aws.polling import polls
+from hyperpod.aws.cluster import describe_cluster
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.tools import TOOLS
 from hyperpod.stack.project import prepare_project
 from hyperpod.target import Target
+from hyperpod.waiting import polls
 
 CLUSTER = """\
 name: bench
@@ -78,9 +78,9 @@ def peer_options() -> list[str]:
     """As AWS's easy-ssh.sh writes them, with the key installed and the host known."""
     connection = connect(Target())
     connection.run(["true"])
-    node, directory = connection.node, connection.directory
-    Path("known_hosts").write_text(learned_host_keys(directory)[node.instance_id])
-    target = f"sagemaker-cluster:{directory.cluster_id}_{node.group}-{node.instance_id}"
+    node, roster = connection.node, connection.roster
+    Path("known_hosts").write_text(learned_host_keys(roster)[node.instance_id])
+    target = f"sagemaker-cluster:{roster.cluster_id}_{node.group}-{node.instance_id}"
     proxy = (
         f"{TOOLS.bin}/aws ssm start-session --region us-west-2 --target {target} --document-name AWS-StartSSHSession"
     )
@@ -89,7 +89,7 @@ def peer_options() -> list[str]:
 
 
 def time_logins(watch: Stopwatch, peer: list[str], runs: int) -> None:
-    cluster_id, login = connect(Target()).directory.cluster_id, ["hp", "ssh", "--", "true"]
+    cluster_id, login = connect(Target()).roster.cluster_id, ["hp", "ssh", "--", "true"]
     for _ in range(runs):
         watch.time(PEER_SSH, ["ssh", *peer, "node", "true"])
         forget(Target())

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hyperpod.config.yamlfile import dump_yaml
+from hyperpod.yamlfile.document import dump_yaml
 
 RUNS = 7
 HP = str(Path(sys.executable).with_name("hp"))

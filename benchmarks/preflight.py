@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from hyperpod.aws.instances import known_types
-from hyperpod.config.yamlfile import dump_yaml
+from hyperpod.config.instances import known_types
 from hyperpod.sandbox.control import Sandbox
+from hyperpod.yamlfile.document import dump_yaml
 
 RUNS, LATENCY = 5, 0.1
 

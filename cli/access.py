@@ -9,16 +9,16 @@ from typer.core import TyperCommand
 
 from hyperpod.access import sshconfig
 from hyperpod.access.connection import DEFAULT_USER, connect, look_up_with_hostnames
-from hyperpod.access.directory import Node
+from hyperpod.access.copy import download, upload
 from hyperpod.access.fanout import failure_summary, run_on_nodes
 from hyperpod.access.forward import check_free, forward_command, parse_ports
-from hyperpod.access.transfer import download, upload
+from hyperpod.access.roster import Node
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
-from .login import become, log_in, remote_command
 from .options import DryRun, Json, targeted
 from .output import print_json, say
+from .ssh import exec_ssh, log_in, remote_command
 
 app = typer.Typer(add_completion=False)
 
@@ -122,8 +122,8 @@ def execute(
     command = remote_command(ctx.meta["command"])
     if not command or (group and everywhere):
         raise UsageError("name a command, and at most one of --group and --all", "hp exec --all -- uptime")
-    directory = look_up_with_hostnames(target, user, identity)
-    chosen = directory.nodes if everywhere else [node for name in group or ["worker"] for node in directory.many(name)]
+    roster = look_up_with_hostnames(target, user, identity)
+    chosen = roster.nodes if everywhere else [node for name in group or ["worker"] for node in roster.many(name)]
     nodes = list(dict.fromkeys(chosen))
     if dry_run:
         print(*(node.label for node in nodes), sep="\n")
@@ -190,4 +190,4 @@ def forward(
     connection = connect(target, node, user=user, identity=identity)
     argv = forward_command(connection, forwards)
     say(f"Forwarding to {connection.node.label} until Ctrl-C.")
-    become(argv)
+    exec_ssh(argv)

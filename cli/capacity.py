@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.stack import capacity, scaling
+from hyperpod.nodes import capacity, scaling
 from hyperpod.target import Target
 
 from .options import DryRun, Yes, targeted
@@ -64,7 +64,7 @@ def resume(target: Target, yes: Yes = False, dry_run: DryRun = False) -> None:
         print(f"{target.name} has its workers back.")
 
 
-def _run(target: Target, plan: scaling.Plan, force: bool, yes: bool, dry_run: bool, surprise: str = "") -> None:
+def _run(target: Target, plan: scaling.Resize, force: bool, yes: bool, dry_run: bool, surprise: str = "") -> None:
     show = print if dry_run else say
     for note in plan.notes:
         say(note)

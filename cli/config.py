@@ -11,13 +11,14 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from hyperpod.aws.fsx import find_mount
 from hyperpod.aws.session import Aws
 from hyperpod.config import render as rendering
 from hyperpod.config import starter
 from hyperpod.config.load import check_file, check_text, load_cluster
-from hyperpod.config.yamlfile import read_document
 from hyperpod.errors import Finding, FindingsError, HyperPodError, UsageError, refuse_errors
 from hyperpod.target import DEFAULT_FILE
+from hyperpod.yamlfile.document import read_document
 
 from .options import DryRun, File, Json, Profile
 from .output import print_json, say
@@ -113,8 +114,8 @@ def import_files(
 
     Example: hp import cluster-config.json provisioning_parameters.json > cluster.yaml
     """
-    from hyperpod.config.importing import import_cluster
-    from hyperpod.config.manual import read_manual_files
+    from hyperpod.config.workshop.files import read_manual_files
+    from hyperpod.config.workshop.importing import import_cluster
 
     text, notes = import_cluster(read_manual_files(files), name, region)
     _say_all(notes)
@@ -154,8 +155,8 @@ def validate(
 
 
 def _check_manual(paths: list[Path]) -> list[Finding]:
-    from hyperpod.config.manual import read_manual_files
-    from hyperpod.config.manual_check import check_manual_files
+    from hyperpod.config.workshop.check import check_manual_files
+    from hyperpod.config.workshop.files import read_manual_files
 
     try:
         return check_manual_files(read_manual_files(paths))
@@ -167,7 +168,7 @@ def _check_cluster(path: Path, offline: bool, profile: str | None) -> list[Findi
     cluster, findings = check_file(path)
     if cluster is None or offline:
         return findings
-    from hyperpod.aws.preflight import preflight
+    from hyperpod.preflight.checks import preflight
 
     document = read_document(path)
     online = preflight(Aws(cluster.region, profile), cluster)
@@ -197,10 +198,11 @@ def render(
     if (sources and what != Rendered.PROVISIONING_PARAMETERS) or (not sources and (fsx_id or region)):
         raise UsageError("--from, --fsx-id and --region belong to `hp render provisioning-parameters --from FILE`")
     if sources:
-        from hyperpod.config.manual import read_manual_files
-        from hyperpod.config.manual_check import parameters_from
+        from hyperpod.config.workshop.check import parameters_from
+        from hyperpod.config.workshop.files import read_manual_files
 
-        parameters, notes = parameters_from(read_manual_files(sources), fsx_id, region, profile, offline)
+        ask = None if offline else lambda id, where: find_mount(Aws(where or None, profile), id)
+        parameters, notes = parameters_from(read_manual_files(sources), fsx_id, region, ask)
         _say_all(notes)
         print_json(parameters)
     else:

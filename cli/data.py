@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.data.progress import count_files
 from hyperpod.names import MOUNT
+from hyperpod.progress import count_files
 from hyperpod.target import Target
 from hyperpod.wording import count_text, printable, size_text
 
@@ -17,7 +17,7 @@ from .options import DryRun, Json, targeted
 from .output import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from hyperpod.data.status import LinkStatus, Tally
+    from hyperpod.data.counts import LinkStatus, Tally
 
 app = typer.Typer()
 verbs = typer.Typer(no_args_is_help=True, help="Stage datasets and fetch results, through S3.")
@@ -115,7 +115,7 @@ def ls(
     """
     from hyperpod.data.browse import browse_existing
     from hyperpod.data.places import aws_for, find_origin
-    from hyperpod.data.s3 import S3
+    from hyperpod.s3.client import S3
 
     found = browse_existing(S3(aws_for(target, path)), find_origin(target, path), recursive).found
     rows = [(e.path, None, None) if e.is_folder else (e.path, e.item.size, e.item.modified) for e in found if e.path]
@@ -141,7 +141,7 @@ def status(
 
     Example: hp data status /fsx/dataset
     """
-    from hyperpod.data.status import data_status
+    from hyperpod.data.counts import data_status
 
     links, space = data_status(target, path)
     if as_json:
@@ -152,7 +152,7 @@ def status(
         ways = " and ".join(["imports"] * link.imports + ["exports"] * link.export) or link.problem or "does nothing"
         print(f"{printable(entry.path)}: {ways}\n  {link.url}")
         labels = ("uploaded", "visible", "loaded", "waiting for export" if link.export else "only on the cluster")
-        for label, tally in zip(labels, entry.standing, strict=True):
+        for label, tally in zip(labels, entry.counts, strict=True):
             if tally:
                 print(f"  {label:<20}{count_text(tally.files):>16}{size_text(tally.bytes):>12}")
     if space:
@@ -163,7 +163,7 @@ def status(
 
 
 def _link_json(entry: "LinkStatus") -> dict[str, object]:
-    tallies = {name: tally and tally._asdict() for name, tally in entry.standing._asdict().items()}
+    tallies = {name: tally and tally._asdict() for name, tally in entry.counts._asdict().items()}
     return {"path": entry.path, "link": entry.link._asdict()} | tallies
 
 

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.diagnosis.check import Check
-from hyperpod.diagnosis.health import TEST_IMAGE, check_cluster
 from hyperpod.diagnosis.node_logs import NodeLogs
-from hyperpod.diagnosis.workstation import check_workstation
+from hyperpod.doctor.check import Check
+from hyperpod.doctor.cluster import TEST_IMAGE, check_cluster
+from hyperpod.doctor.workstation import check_workstation
 from hyperpod.target import Target
 
 from .options import Json, targeted

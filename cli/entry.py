@@ -38,7 +38,7 @@ def main() -> None:
     gc.disable()  # this process is about to become ssh
     from hyperpod.target import Target
 
-    from .login import log_in
+    from .ssh import log_in
 
     cluster, region, profile, file = (asked.pop(name, None) for name in ("cluster", "region", "profile", "file"))
     with reported():

@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.errors import HyperPodError
-from hyperpod.jobs.client import Client
-from hyperpod.recipes import espnet_folder
+from hyperpod.onnode import espnet as on_node
 from hyperpod.recipes.espnet import CMD_SH, SLURM_CONF, changed_files, choose_stages
 from hyperpod.target import Target
 
@@ -22,9 +22,9 @@ app = typer.Typer(add_completion=False)
 
 def _in_folder(client: Client, verb: str, folder: str, files: object) -> Any:
     if folder.startswith(":"):
-        return client.connection.call(Path(espnet_folder.__file__), [verb, folder[1:], files], name=f"to {verb} it")
+        return client.connection.call(Path(on_node.__file__), [verb, folder[1:], files], name=f"to {verb} it")
     try:
-        return espnet_folder.answer([verb, folder, files])
+        return on_node.answer([verb, folder, files])
     except UnicodeDecodeError:
         raise HyperPodError(f"{CMD_SH} or {SLURM_CONF} in {folder} is not UTF-8 text") from None
 

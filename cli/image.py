@@ -9,10 +9,10 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.images.importing import import_image
 from hyperpod.images.reference import parse_reference
 from hyperpod.images.store import check_unused, read_store, remove_image
-from hyperpod.jobs.client import Client
 from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.target import Target
 from hyperpod.wording import size_text

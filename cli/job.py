@@ -10,12 +10,12 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.errors import UsageError
-from hyperpod.jobs.client import Client
 from hyperpod.jobs.job import Job
-from hyperpod.jobs.slurm import format_duration
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.status import JobStatus
+from hyperpod.portable.slurm import format_duration
 from hyperpod.target import Target
 
 from .access import Identity, User, WithCommand
@@ -70,7 +70,7 @@ def await_all(jobs: Sequence[Job], follow: bool = False) -> int:
     return next(filter(None, statuses), 0)
 
 
-def see_through(job: Job, follow: bool = True) -> None:
+def exit_with_job(job: Job, follow: bool = True) -> None:
     raise typer.Exit(await_all([job], follow))
 
 
@@ -155,7 +155,7 @@ def submit(
     print(job.id, flush=True)
     say(f"queued job {job.id} in {job.folder}")
     if wait or follow:
-        see_through(job, follow)
+        exit_with_job(job, follow)
 
 
 def _note(status: JobStatus) -> str:

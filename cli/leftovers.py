@@ -6,19 +6,19 @@ from typing import Annotated
 import typer
 
 from hyperpod.access.sshconfig import forget
-from hyperpod.aws.cost import dollars
+from hyperpod.aws.inventory import take_inventory
 from hyperpod.aws.session import Aws
+from hyperpod.cost import bill
+from hyperpod.cost.estimate import dollars
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.removal import delete_resources
+from hyperpod.deployment.teardown import make_deletable
 from hyperpod.errors import UsageError
-from hyperpod.stack import bill
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.inventory import take_inventory
-from hyperpod.stack.sweep import sweep
-from hyperpod.stack.teardown import secure
 from hyperpod.target import DEFAULT_FILE, Target
 
 from .options import DryRun, Json, Yes, targeted
 from .output import confirm, print_json, print_table, say
-from .stack import CancelJobs, DiscardData, choices
+from .stack import CancelJobs, DiscardData, permits
 
 app = typer.Typer()
 
@@ -56,7 +56,7 @@ def leftovers(
     confirm(f"Delete these {len(priced)} resources? The data bucket is kept.", yes)
     for owner in sorted({resource.owner for resource in inventory.resources}):
         deployment = Deployment(target.name, aws.region, aws.account, owner, target.profile or "")
-        secure(deployment, say, choices(cancel_jobs, discard_data, yes))
-        sweep(deployment, deployment.inventory().resources, say)
+        make_deletable(deployment, say, permits(cancel_jobs, discard_data, yes))
+        delete_resources(deployment, deployment.inventory().resources, say)
     forget(target)
     say(bill.what_remains(aws, target.name))

@@ -15,11 +15,11 @@ SECTIONS = {
         "import": ("config", "Turn existing HyperPod files into a cluster.yaml."),
         "validate": ("config", "Check the cluster file, and that AWS can provide it."),
         "render": ("config", "Print the files that AWS's manual flow writes by hand."),
-        "cost": ("cost", "Show what the cluster costs, running and paused."),
+        "cost": ("overview", "Show what the cluster costs, running and paused."),
     },
     "Run": {
         "up": ("stack", "Create or update the cluster, and prove it with a job."),
-        "status": ("status", "Show the cluster's state and cost."),
+        "status": ("overview", "Show the cluster's state and cost."),
         "scale": ("capacity", "Change a group's number of nodes."),
         "pause": ("capacity", "Take the workers to zero."),
         "resume": ("capacity", "Bring paused workers back."),

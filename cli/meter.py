@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hyperpod.data.progress import Progress
+from hyperpod.progress import Progress
 from hyperpod.wording import size_text
 
 from .output import say

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.diagnosis import nodes as library
-from hyperpod.diagnosis.nodes import Restart, named, view_nodes
 from hyperpod.errors import UsageError
+from hyperpod.nodes import table as library
+from hyperpod.nodes.table import Restart, named, view_nodes
 from hyperpod.target import Target
 
 from .options import DryRun, Json, Yes, targeted
@@ -70,7 +70,7 @@ def _restart(target: Target, selectors: list[str], action: Restart, force: bool,
     confirm(f"{action.capitalize()} {which}? {loss} may be lost.", yes)
     if not yes:  # a job may have started while the question stood
         library.plan_restart(view_nodes(target), [node.instance_id for node in chosen], action, force)
-    library.restart(target, view.directory, chosen, action)
+    library.restart(target, view.roster, chosen, action)
     say(f"AWS will {action} {which}; `hp nodes` shows the progress.")
 
 
@@ -111,7 +111,7 @@ def _set_state(target: Target, rows: list[library.Row], state: str, dry_run: boo
 @targeted
 def apply(target: Target, dry_run: DryRun = False) -> None:
     """Bring running nodes up to the set-up that the last `hp up` uploaded. Jobs carry on. Example: hp nodes apply"""
-    from hyperpod.stack.node_setup import apply_setup, outdated_nodes
+    from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
 
     if dry_run:
         behind = outdated_nodes(target)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
-from hyperpod.jobs.client import Client
+from hyperpod.client import Client
 from hyperpod.jobs.files import load_pipeline
 from hyperpod.target import Target
 

@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.errors import Finding
-from hyperpod.jobs.client import Client
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.recipes.catalogue import all_recipes
 from hyperpod.recipes.file import load_run
@@ -19,7 +19,7 @@ from hyperpod.recipes.running import TOKEN, Launch, plan_launch, start_launch
 from hyperpod.target import Target
 
 from .access import Identity, User
-from .job import ExcludeNodes, IncludeNodes, Notify, Resume, Tag, given, see_through
+from .job import ExcludeNodes, IncludeNodes, Notify, Resume, Tag, exit_with_job, given
 from .options import DryRun, Json, targeted
 from .output import print_json, print_table, say
 from .secret import ask_secret
@@ -76,7 +76,7 @@ def run(
     print(job.id, flush=True)
     say(f"queued job {job.id}; its checkpoints go to {launch.output}")
     if not detach:
-        see_through(job)
+        exit_with_job(job)
 
 
 @verbs.command("list")

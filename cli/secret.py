@@ -8,9 +8,9 @@ from typer import Argument
 from typer.core import TyperCommand
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import check_variable
-from hyperpod.jobs.client import Client
 from hyperpod.jobs.secrets import LONGEST
 from hyperpod.target import Target
 

@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 
 from hyperpod.access.connection import connect
-from hyperpod.aws.cost import estimate
 from hyperpod.aws.data_bucket import DataBucket, delete_bucket
+from hyperpod.aws.inventory import take_inventory
 from hyperpod.config.load import load_cluster
-from hyperpod.data import save
+from hyperpod.cost.bill import what_remains
+from hyperpod.cost.estimate import estimate
+from hyperpod.deployment import teardown
 from hyperpod.errors import HyperPodError, UsageError
-from hyperpod.stack import teardown
-from hyperpod.stack.bill import what_remains
-from hyperpod.stack.inventory import take_inventory
+from hyperpod.nodes.readiness import prove_ready
+from hyperpod.saves import control
 from hyperpod.stack.operations import Stack
-from hyperpod.stack.readiness import prove_ready
 from hyperpod.target import DEFAULT_FILE, Target
 from hyperpod.wording import count_text
 
@@ -57,20 +57,20 @@ def up(
     stack.up(lambda line: None if line == cost else say(line))
     working = prove_ready(target, say)
     if restore:
-        say(save.restore(connect(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
+        say(control.restore(connect(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
     if working:
         print(f"Cluster {cluster.name} is ready: jobs run on {count_text(working, 'worker')}. Log in with `hp ssh`.")
     else:
         print(f"Cluster {cluster.name} is up with no workers, so no job ran. `hp resume` or `hp scale` adds them.")
 
 
-def choices(cancel_jobs: bool, discard_data: bool, yes: bool) -> teardown.Choices:
+def permits(cancel_jobs: bool, discard_data: bool, yes: bool) -> teardown.Permits:
     def confirm_loss(lines: list[str]) -> None:
         if lines:
             say("This exists only on FSx and will be lost:\n  " + "\n  ".join(lines))
             confirm("Lose it?", yes)
 
-    return teardown.Choices(cancel_jobs, confirm_loss if discard_data else None)
+    return teardown.Permits(cancel_jobs, confirm_loss if discard_data else None)
 
 
 @app.command()
@@ -100,7 +100,7 @@ def down(
     elif stack.deployment:
         confirm(f"Delete cluster {target.name} in {target.region}?", yes)
     if stack.state.resources:
-        stack.down(say, choices(cancel_jobs, discard_data, yes or purge))
+        stack.down(say, permits(cancel_jobs, discard_data, yes or purge))
     if not stack.deployment:
         if take_inventory(target.aws, target.name).resources:
             message = (

@@ -8,8 +8,9 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.client import Client
 from hyperpod.errors import UsageError
-from hyperpod.jobs.client import Client, Configuration
+from hyperpod.jobs.client import Configuration
 from hyperpod.jobs.files import load_sweep
 from hyperpod.jobs.spec import Sweep
 from hyperpod.target import Target
@@ -70,10 +71,10 @@ def sweep(
         for job in client.sweep(work, keep_done):
             print(job.id, flush=True)
         if wait:
-            _see_through(client, work)
+            _await_sweep(client, work)
 
 
-def _see_through(client: Client, work: Sweep) -> None:
+def _await_sweep(client: Client, work: Sweep) -> None:
     """Tasks that an earlier `hp sweep` queued count too."""
     unfinished = (entry.job for entry in client.ledger(work) if entry.job and entry.state != "done")
     await_all([client.job(array) for array in sorted({int(task.partition("_")[0]) for task in unfinished})])

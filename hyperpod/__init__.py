@@ -9,13 +9,14 @@ Each name is imported on first use, so importing the package costs nothing.
 
 TYPE_CHECKING = False  # as typing's, without the cost of importing it
 if TYPE_CHECKING:
+    from hyperpod.client import Client, connect
     from hyperpod.errors import HyperPodError
-    from hyperpod.jobs.client import Client, Configuration, connect
+    from hyperpod.jobs.client import Configuration
     from hyperpod.jobs.files import grid, load_job, load_pipeline, load_sweep
     from hyperpod.jobs.job import Job
-    from hyperpod.jobs.slurm import SlurmNode
     from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
     from hyperpod.jobs.status import JobStatus
+    from hyperpod.portable.slurm import SlurmNode
 else:
 
     def __getattr__(name):
@@ -23,7 +24,7 @@ else:
             raise AttributeError(f"module 'hyperpod' has no attribute {name!r}")
         from importlib import import_module
 
-        homes = ("errors", "jobs.spec", "jobs.slurm", "jobs.files", "jobs.client")  # lightest first
+        homes = ("errors", "jobs.spec", "portable.slurm", "jobs.files", "jobs.client", "client")  # lightest first
         modules = (import_module(f"hyperpod.{home}") for home in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 

@@ -20,3 +20,6 @@ TRANSFER_PREFIX = "transfer"  # files on their way to or from a node; expires af
 def data_bucket(account: str, region: str, cluster: str) -> str:
     digest = hashlib.sha256(f"{account}/{region}/{cluster}".encode()).hexdigest()[:12]
     return f"hyperpod-{cluster.lower()[:30].rstrip('-')}-data-{digest}"
+
+
+INSTALLED = "/opt/hyperpod-kit"  # on a node: its lifecycle scripts, their settings and their report

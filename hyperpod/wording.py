@@ -1,6 +1,6 @@
 """Sizes, counts and lists as they appear in messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def size_text(size: float) -> str:
@@ -20,7 +20,7 @@ def first_few(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
-def some(lines: Sequence[str], limit: int = 10) -> str:
+def indented(lines: Sequence[str], limit: int = 10) -> str:
     """The start of a list that may be a million long, indented to follow a sentence."""
     rest = [f"and {len(lines) - limit:,} more"] if len(lines) > limit else []
     return "".join(f"\n  {printable(line)}" for line in (*lines[:limit], *rest))
@@ -29,3 +29,11 @@ def some(lines: Sequence[str], limit: int = 10) -> str:
 def printable(text: str) -> str:
     """A name must not be able to break a line or steer the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The likeliest intended spelling, whatever the case."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    return next((by_lower[match] for match in get_close_matches(word.lower()[:200], by_lower, n=1)), None)

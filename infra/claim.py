@@ -7,14 +7,14 @@ import pulumi
 from pulumi import dynamic
 
 from hyperpod.access.sshconfig import forget
-from hyperpod.aws.clusters import find_cluster
-from hyperpod.aws.cost import BILLING_KINDS
+from hyperpod.aws.cluster import find_cluster
+from hyperpod.aws.inventory import take_inventory
+from hyperpod.cost.bill import what_remains
+from hyperpod.cost.estimate import BILLING_KINDS
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.removal import delete_resources
 from hyperpod.errors import HyperPodError, refuse_errors
-from hyperpod.stack.bill import what_remains
-from hyperpod.stack.changes import check_fixed, check_roles
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.inventory import take_inventory
-from hyperpod.stack.sweep import sweep
+from hyperpod.preflight.changes import check_fixed, check_roles
 
 from .dynamic import Props, Provider, Resource, plain_errors, say
 
@@ -38,7 +38,7 @@ class ClaimProvider(Provider):
         return True  # the engine stores the new inputs for the next check all the same
 
     def remove(self, deployment: Deployment, props: Props) -> None:
-        sweep(deployment, deployment.inventory().resources, say)
+        delete_resources(deployment, deployment.inventory().resources, say)
         forget(deployment.target)
         say(what_remains(deployment.aws, deployment.name))
 

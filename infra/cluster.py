@@ -8,34 +8,36 @@ import secrets
 
 import pulumi
 
-from hyperpod.stack import node_setup
-from hyperpod.stack.cluster_api import Wish, is_fulfilled, request_cluster, retag, wait_for_cluster
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.record import read_record
-from hyperpod.stack.sweep import sweep_kinds
+from hyperpod.deployment.cluster_request import WantedCluster, is_fulfilled, request_cluster, retag, wait_for_cluster
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.record import read_record
+from hyperpod.deployment.removal import delete_kinds
+from hyperpod.nodes import node_setup
 
 from .dynamic import Props, Provider, Resource, say
 
 
-def _wish(props: Props) -> Wish:
-    return Wish(json.loads(props["request"]), props["workers"])  # as JSON, since Pulumi turns integers into floats
+def _wanted(props: Props) -> WantedCluster:
+    return WantedCluster(
+        json.loads(props["request"]), props["workers"]
+    )  # as JSON, since Pulumi turns integers into floats
 
 
 class ClusterRequestProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
-        old, new = _wish(olds), _wish(news)
+        old, new = _wanted(olds), _wanted(news)
         same = olds["layout"] == news["layout"] and old.request["Tags"] == new.request["Tags"]
         return same and is_fulfilled(deployment, new)
 
     def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
         new_layout = bool(olds) and olds["layout"] != news["layout"]
-        arn, earlier_failure = request_cluster(deployment, _wish(news), say, new_layout)
+        arn, earlier_failure = request_cluster(deployment, _wanted(news), say, new_layout)
         if olds:
-            retag(deployment.aws, arn, _wish(olds).request, _wish(news).request)
+            retag(deployment.aws, arn, _wanted(olds).request, _wanted(news).request)
         return {"arn": arn, "attempt": {"id": secrets.token_hex(4), "earlier_failure": earlier_failure}}
 
     def remove(self, deployment: Deployment, props: Props) -> None:
-        sweep_kinds(deployment, ["cluster"], say)
+        delete_kinds(deployment, ["cluster"], say)
 
 
 class ClusterRequest(Resource, module="hyperpod", name="ClusterRequest"):
@@ -50,7 +52,7 @@ class ClusterReadyProvider(Provider):
         return bool(olds["attempt"] == news["attempt"]) and read_record(deployment).get(news["arn"]) == "ready"
 
     def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
-        wait_for_cluster(deployment, _wish(news), news["attempt"]["earlier_failure"], say)
+        wait_for_cluster(deployment, _wanted(news), news["attempt"]["earlier_failure"], say)
         return {}
 
 

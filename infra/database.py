@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import pulumi
 import pulumi_aws as aws
 
-from hyperpod.aws.cost import DATABASE_CLASS, DATABASE_GB
+from hyperpod.cost.estimate import DATABASE_CLASS, DATABASE_GB
 
-from .site import Site
+from .context import Context
 
 
 class Database(pulumi.ComponentResource):
     def __init__(
         self,
         name: str,
-        site: Site,
+        context: Context,
         subnets: Sequence[pulumi.Input[str]],
         security_group: pulumi.Input[str],
         after: Sequence[pulumi.Resource],
@@ -23,14 +23,14 @@ class Database(pulumi.ComponentResource):
         super().__init__("hyperpod:index:Database", name, None, opts)
         group = aws.rds.SubnetGroup(
             f"{name}-accounting",
-            name_prefix=site.prefix("db"),
+            name_prefix=context.prefix("db"),
             subnet_ids=subnets,
-            tags=site.tags("accounting"),
+            tags=context.tags("accounting"),
             opts=pulumi.ResourceOptions(parent=self),
         )
         instance = aws.rds.Instance(
             f"{name}-accounting",
-            identifier_prefix=site.prefix("db"),
+            identifier_prefix=context.prefix("db"),
             engine="mariadb",
             engine_version="10.11",  # from 11.8 the server demands TLS
             instance_class=DATABASE_CLASS,
@@ -38,14 +38,14 @@ class Database(pulumi.ComponentResource):
             max_allocated_storage=200,
             storage_type="gp3",
             storage_encrypted=True,
-            availability_zone=site.zone,
+            availability_zone=context.zone,
             db_subnet_group_name=group.name,
             vpc_security_group_ids=[security_group],
             username="admin",
             manage_master_user_password=True,  # so that it reaches neither the state nor us
             backup_retention_period=7,
             skip_final_snapshot=True,
-            tags=site.tags("accounting"),
+            tags=context.tags("accounting"),
             opts=pulumi.ResourceOptions(
                 parent=self, depends_on=list(after), custom_timeouts=pulumi.CustomTimeouts("1h", "2h", "1h")
             ),

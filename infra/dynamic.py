@@ -16,7 +16,7 @@ import pulumi
 from pulumi import dynamic
 
 from hyperpod.aws.explain import explain_or_raise
-from hyperpod.stack.deployment import Deployment
+from hyperpod.deployment.identity import Deployment
 
 Props = dict[str, Any]
 

@@ -1,16 +1,16 @@
 """Resources that do nothing but stand in the way of an unsafe delete: `pulumi destroy` does not run the program."""
 
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.record import write_record
-from hyperpod.stack.sweep import sweep_kinds, wait_for_interfaces
-from hyperpod.stack.teardown import Choices, keeping_the_data, require_saved, secure
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.record import write_record
+from hyperpod.deployment.removal import delete_kinds, wait_for_interfaces
+from hyperpod.deployment.teardown import Permits, keeping_the_data, make_deletable, require_saved
 
 from .dynamic import Props, Provider, Resource, say
 
 
 class TeardownGuardProvider(Provider):
     def remove(self, deployment: Deployment, props: Props) -> None:
-        secure(deployment, say, Choices())
+        make_deletable(deployment, say, Permits())
 
 
 class TeardownGuard(Resource, module="hyperpod", name="TeardownGuard"):
@@ -21,10 +21,10 @@ class TeardownGuard(Resource, module="hyperpod", name="TeardownGuard"):
 
 class FileSystemGuardProvider(Provider):
     def remove(self, deployment: Deployment, props: Props) -> None:
-        sweep_kinds(deployment, ["cluster"], say)
+        delete_kinds(deployment, ["cluster"], say)
         with keeping_the_data(deployment):
             require_saved(deployment)
-        sweep_kinds(deployment, ["link"], say)
+        delete_kinds(deployment, ["link"], say)
 
 
 class FileSystemGuard(Resource, module="hyperpod", name="FileSystemGuard"):
@@ -40,7 +40,7 @@ class NetworkGuardProvider(Provider):
         return {}
 
     def remove(self, deployment: Deployment, props: Props) -> None:
-        sweep_kinds(deployment, ["cluster", "link", "file system", "database", "NAT gateway"], say)
+        delete_kinds(deployment, ["cluster", "link", "file system", "database", "NAT gateway"], say)
         for vpc in deployment.find("VPC"):
             wait_for_interfaces(deployment, vpc.id, say)
 

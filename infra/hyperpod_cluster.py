@@ -9,25 +9,25 @@ import pulumi_aws as aws
 
 from hyperpod import names
 from hyperpod.aws import policies
-from hyperpod.aws.cost import estimate
 from hyperpod.aws.session import tag_list, tag_values
 from hyperpod.aws.vpc import second_zone, subnet_in_another_zone, vpc_of
 from hyperpod.config import render
 from hyperpod.config.model import Cluster, Deployed
 from hyperpod.config.subnets import plan_subnets
-from hyperpod.stack.admission import admit
-from hyperpod.stack.changes import fixed_settings
-from hyperpod.stack.node_setup import wanted_setup
+from hyperpod.cost.estimate import estimate
+from hyperpod.deployment.admission import admit
+from hyperpod.nodes.node_setup import wanted_setup
+from hyperpod.preflight.changes import fixed_settings
 from hyperpod.target import Target
 
-from .access import Access
 from .claim import Claim
 from .cluster import ClusterReady, ClusterRequest, NodeSetup
+from .context import Context
 from .database import Database
 from .guards import NetworkGuard, TeardownGuard
 from .lifecycle import Lifecycle
 from .network import Network
-from .site import Site
+from .roles import Roles
 from .storage import Storage, data_bucket
 
 
@@ -51,20 +51,20 @@ class HyperPodCluster(pulumi.ComponentResource):
         )
         zone = _admit(self._target, cluster)
         super().__init__("hyperpod:index:HyperPodCluster", name, None, opts)
-        site = self._claim(cluster, zone)
+        context = self._claim(cluster, zone)
 
-        scripts = Lifecycle(name, site, self._part)
-        access = Access(name, site, scripts.bucket, self._part)
-        network = None if cluster.network.subnet else Network(name, site, self._part)
+        scripts = Lifecycle(name, context, self._part)
+        roles = Roles(name, context, scripts.bucket, self._part)
+        network = None if cluster.network.subnet else Network(name, context, self._part)
         subnet = network.private.id if network else str(cluster.network.subnet)
         security_group = network.security_group.id if network else str(cluster.network.security_group)
         foundation = [
-            data_bucket(name, site, self._after()),
-            *access.policies,
+            data_bucket(name, context, self._after()),
+            *roles.policies,
             *(network.foundation if network else ()),
         ]
-        guard = NetworkGuard(f"{name}-network", {"deployment": site.deployment}, self._after(*foundation))
-        storage = Storage(name, site, subnet, security_group, [guard], self._part)
+        guard = NetworkGuard(f"{name}-network", {"deployment": context.deployment}, self._after(*foundation))
+        storage = Storage(name, context, subnet, security_group, [guard], self._part)
         needs = [storage.guard, *(network.connect(guard) if network else ())]
 
         values: dict[str, pulumi.Input[str]] = {
@@ -75,25 +75,25 @@ class HyperPodCluster(pulumi.ComponentResource):
             "fsx_id": storage.file_system.id,
             "fsx_dns_name": storage.file_system.dns_name,
             "fsx_mount_name": storage.file_system.mount_name,
-            "controller_role": access.roles["controller"].arn,
-            "node_role": access.roles["node"].arn,
+            "controller_role": roles.by_part["controller"].arn,
+            "node_role": roles.by_part["node"].arn,
             "scripts_bucket": scripts.bucket,
-            "data_bucket": names.data_bucket(site.scope.account, cluster.region, cluster.name),
+            "data_bucket": names.data_bucket(context.scope.account, cluster.region, cluster.name),
         }
         if cluster.accounting == "rds":
-            subnets = [subnet, self._second_subnet(site, network)]
-            database = Database(name, site, subnets, security_group, [guard], self._part)
+            subnets = [subnet, self._second_subnet(context, network)]
+            database = Database(name, context, subnets, security_group, [guard], self._part)
             values |= {"database_endpoint": database.endpoint, "database_secret": database.secret}
-            needs.append(access.grant("controller", "accounting", policies.read_secret, database.secret))
+            needs.append(roles.grant("controller", "accounting", policies.read_secret, database.secret))
         self.deployed = pulumi.Output.all(**values).apply(lambda resolved: Deployed(**resolved))
         self.env_vars = self.deployed.apply(lambda deployed: render.env_vars(cluster, deployed))
-        self.arn = self._cluster(site, [*needs, *scripts.upload_settings(self.deployed)], storage.links)
+        self.arn = self._cluster(context, [*needs, *scripts.upload_settings(self.deployed)], storage.links)
         self.register_outputs({"arn": self.arn, "deployed": self.deployed.apply(asdict)})
 
     def _after(self, *resources: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=list(resources))
 
-    def _claim(self, cluster: Cluster, zone: str) -> Site:
+    def _claim(self, cluster: Cluster, zone: str) -> Context:
         session, profile = self._target.aws, self._target.profile
         props = {
             "deployment": {
@@ -114,26 +114,32 @@ class HyperPodCluster(pulumi.ComponentResource):
             opts=self._after(claim),
         )
         self._part = pulumi.ResourceOptions(parent=self, providers=[provider])
-        return Site(cluster, policies.Scope(session.partition, cluster.region, session.account), zone, claim.deployment)
+        return Context(
+            cluster, policies.Scope(session.partition, cluster.region, session.account), zone, claim.deployment
+        )
 
-    def _second_subnet(self, site: Site, network: Network | None) -> pulumi.Input[str]:
+    def _second_subnet(self, context: Context, network: Network | None) -> pulumi.Input[str]:
         if network is None:
-            return subnet_in_another_zone(self._target.aws, str(site.cluster.network.subnet))
-        return network.subnet("spare", plan_subnets(site.cluster).spare, second_zone(self._target.aws, site.zone)).id
+            return subnet_in_another_zone(self._target.aws, str(context.cluster.network.subnet))
+        return network.subnet(
+            "spare", plan_subnets(context.cluster).spare, second_zone(self._target.aws, context.zone)
+        ).id
 
-    def _cluster(self, site: Site, needs: list[pulumi.Resource], links: list[pulumi.Resource]) -> pulumi.Output[str]:
-        name, cluster = self._prefix, site.cluster
-        wish: dict[str, pulumi.Input[Any]] = {
-            "deployment": site.deployment,
-            "request": pulumi.Output.all(self.deployed, site.owner).apply(lambda both: _request(cluster, *both)),
+    def _cluster(
+        self, context: Context, needs: list[pulumi.Resource], links: list[pulumi.Resource]
+    ) -> pulumi.Output[str]:
+        name, cluster = self._prefix, context.cluster
+        wanted: dict[str, pulumi.Input[Any]] = {
+            "deployment": context.deployment,
+            "request": pulumi.Output.all(self.deployed, context.owner).apply(lambda both: _request(cluster, *both)),
             "workers": sorted(group.name for group in cluster.workers),
         }
         layout = {group.name: group.partition or group.role for group in cluster.groups}
-        request = ClusterRequest(name, {**wish, "layout": layout}, self._after(*needs))
+        request = ClusterRequest(name, {**wanted, "layout": layout}, self._after(*needs))
         # Not after the wait: an `up` that is killed while waiting must still leave the guard behind.
-        TeardownGuard(name, {"deployment": site.deployment}, self._after(request, *needs, *links))
-        ready = ClusterReady(name, {**wish, "arn": request.arn, "attempt": request.attempt}, self._after())
-        setup = {"deployment": site.deployment, "wanted": wanted_setup(cluster)}
+        TeardownGuard(name, {"deployment": context.deployment}, self._after(request, *needs, *links))
+        ready = ClusterReady(name, {**wanted, "arn": request.arn, "attempt": request.attempt}, self._after())
+        setup = {"deployment": context.deployment, "wanted": wanted_setup(cluster)}
         NodeSetup(name, setup, self._after(ready))
         return ready.arn
 

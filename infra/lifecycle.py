@@ -16,7 +16,7 @@ from hyperpod.config.model import Deployed
 from hyperpod.config.render import provisioning_parameters
 from hyperpod.home import home
 
-from .site import Site
+from .context import Context
 
 
 def _asset(content: bytes) -> pulumi.Asset:
@@ -29,12 +29,12 @@ def _asset(content: bytes) -> pulumi.Asset:
 
 
 class Lifecycle(pulumi.ComponentResource):
-    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions) -> None:
+    def __init__(self, name: str, context: Context, opts: pulumi.ResourceOptions) -> None:
         super().__init__("hyperpod:index:Lifecycle", name, None, opts)
-        self._prefix, self._site, child = name, site, pulumi.ResourceOptions(parent=self)
+        self._prefix, self._context, child = name, context, pulumi.ResourceOptions(parent=self)
         name = f"{name}-scripts"
         self.bucket = aws.s3.Bucket(
-            name, bucket_prefix=site.prefix("scripts"), force_destroy=True, tags=site.tags("scripts"), opts=child
+            name, bucket_prefix=context.prefix("scripts"), force_destroy=True, tags=context.tags("scripts"), opts=child
         ).bucket
         private = aws.s3.BucketPublicAccessBlock(
             name,
@@ -54,15 +54,15 @@ class Lifecycle(pulumi.ComponentResource):
         aws.s3.BucketPolicy(
             name,
             bucket=self.bucket,
-            policy=self.bucket.apply(lambda b: json.dumps(policies.document([policies.tls_only(site.scope, b)]))),
+            policy=self.bucket.apply(lambda b: json.dumps(policies.document([policies.tls_only(context.scope, b)]))),
             opts=pulumi.ResourceOptions(parent=self, depends_on=[private]),  # S3 refuses the two at the same moment
         )
-        self._scripts = [self._upload(key, source=_asset(content)) for key, content in bundle(site.cluster).items()]
+        self._scripts = [self._upload(key, source=_asset(content)) for key, content in bundle(context.cluster).items()]
         self.register_outputs({})
 
     def upload_settings(self, deployed: pulumi.Output[Deployed]) -> list[pulumi.Resource]:
         """Add the files that need the rest of the stack, and return every upload."""
-        cluster = self._site.cluster
+        cluster = self._context.cluster
         generated = {"node_settings.json": node_settings}
         if cluster.setup != "managed":  # AWS refuses a cluster that has both this file and SlurmConfig
             generated["provisioning_parameters.json"] = provisioning_parameters
@@ -76,7 +76,7 @@ class Lifecycle(pulumi.ComponentResource):
             f"{self._prefix}-{key}",
             bucket=self.bucket,
             key=f"{names.SCRIPTS_PREFIX}/{key}",
-            tags=self._site.our_tags,  # an object takes only ten
+            tags=self._context.our_tags,  # an object takes only ten
             opts=pulumi.ResourceOptions(parent=self),
             **body,
         )

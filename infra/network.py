@@ -4,9 +4,9 @@ import pulumi
 import pulumi_aws as aws
 
 from hyperpod.config.subnets import plan_subnets
-from hyperpod.stack.admission import NODES_SUBNET
+from hyperpod.deployment.admission import NODES_SUBNET
 
-from .site import Site
+from .context import Context
 
 _ANYWHERE = "0.0.0.0/0"
 
@@ -14,36 +14,36 @@ _ANYWHERE = "0.0.0.0/0"
 class Network(pulumi.ComponentResource):
     """The subnets and security group are made at once. The way out takes minutes, and is added by `connect`."""
 
-    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions) -> None:
+    def __init__(self, name: str, context: Context, opts: pulumi.ResourceOptions) -> None:
         super().__init__("hyperpod:index:Network", name, None, opts)
-        self._prefix, self._site, self._child = name, site, pulumi.ResourceOptions(parent=self)
-        cidrs = plan_subnets(site.cluster)
+        self._prefix, self._context, self._child = name, context, pulumi.ResourceOptions(parent=self)
+        cidrs = plan_subnets(context.cluster)
         self.vpc = aws.ec2.Vpc(
             f"{name}-vpc",
-            cidr_block=site.cluster.network.cidr,
+            cidr_block=context.cluster.network.cidr,
             enable_dns_support=True,
             enable_dns_hostnames=True,
-            tags=site.tags("vpc"),
+            tags=context.tags("vpc"),
             opts=self._child,
         )
-        self.public = self.subnet("public", cidrs.public, site.zone)
-        self.private = self.subnet(NODES_SUBNET, cidrs.private, site.zone)
+        self.public = self.subnet("public", cidrs.public, context.zone)
+        self.private = self.subnet(NODES_SUBNET, cidrs.private, context.zone)
         self.security_group = aws.ec2.SecurityGroup(
             f"{name}-nodes",
-            name_prefix=site.prefix("nodes"),
+            name_prefix=context.prefix("nodes"),
             description="HyperPod nodes and FSx: open to each other, closed to the outside",
             vpc_id=self.vpc.id,
             # EFA needs the rule to itself in both directions; the open way out does not replace it.
             # Inline, so that whatever waits for the group also waits for its rules.
             ingress=[{"protocol": "-1", "from_port": 0, "to_port": 0, "self": True}],
             egress=[{"protocol": "-1", "from_port": 0, "to_port": 0, "self": True, "cidr_blocks": [_ANYWHERE]}],
-            tags=site.tags("nodes"),
+            tags=context.tags("nodes"),
             opts=self._child,
         )
         self.gateway = aws.ec2.InternetGateway(
-            f"{name}-internet", vpc_id=self.vpc.id, tags=site.tags("internet"), opts=self._child
+            f"{name}-internet", vpc_id=self.vpc.id, tags=context.tags("internet"), opts=self._child
         )
-        self.address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=site.tags("nat"), opts=self._child)
+        self.address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=context.tags("nat"), opts=self._child)
         self.foundation: list[pulumi.Resource] = [
             self.public,
             self.private,
@@ -59,18 +59,18 @@ class Network(pulumi.ComponentResource):
             vpc_id=self.vpc.id,
             cidr_block=cidr,
             availability_zone=zone,
-            tags=self._site.tags(part),
+            tags=self._context.tags(part),
             opts=self._child,
         )
 
     def connect(self, guard: pulumi.Resource) -> list[pulumi.Resource]:
         """Add NAT, routes and the S3 endpoint, and return what a node needs before it boots."""
-        site = self._site
+        context = self._context
         nat = aws.ec2.NatGateway(
             f"{self._prefix}-nat",
             allocation_id=self.address.id,
             subnet_id=self.public.id,
-            tags=site.tags("nat"),
+            tags=context.tags("nat"),
             opts=pulumi.ResourceOptions(parent=self, depends_on=[guard]),
         )
         _, public = self._route("public", self.public, {"cidr_block": _ANYWHERE, "gateway_id": self.gateway.id})
@@ -78,10 +78,10 @@ class Network(pulumi.ComponentResource):
         endpoint = aws.ec2.VpcEndpoint(
             f"{self._prefix}-s3",
             vpc_id=self.vpc.id,
-            service_name=f"com.amazonaws.{site.scope.region}.s3",
+            service_name=f"com.amazonaws.{context.scope.region}.s3",
             vpc_endpoint_type="Gateway",
             route_table_ids=[table.id],
-            tags=site.tags("s3"),
+            tags=context.tags("s3"),
             opts=self._child,
         )
         return [public, private, endpoint]
@@ -91,7 +91,7 @@ class Network(pulumi.ComponentResource):
     ) -> tuple["aws.ec2.RouteTable", pulumi.Resource]:
         name = f"{self._prefix}-{part}"
         table = aws.ec2.RouteTable(
-            name, vpc_id=self.vpc.id, routes=[route], tags=self._site.tags(part), opts=self._child
+            name, vpc_id=self.vpc.id, routes=[route], tags=self._context.tags(part), opts=self._child
         )
         return table, aws.ec2.RouteTableAssociation(
             name, subnet_id=subnet.id, route_table_id=table.id, opts=self._child

@@ -9,14 +9,14 @@ from pulumi import dynamic
 
 from hyperpod import names
 from hyperpod.config.model import Link
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.links import EVENTS, set_exports, wrongly_exporting
 from hyperpod.errors import HyperPodError
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.links import EVENTS, set_exports, wrongly_exporting
 from hyperpod.stack.recovery import growth_failed
 
+from .context import Context
 from .dynamic import Props, Provider, Resource
 from .guards import FileSystemGuard
-from .site import Site
 
 _TIMEOUTS = pulumi.CustomTimeouts(
     create="2h", update="6h", delete="3h"
@@ -38,9 +38,9 @@ class DataBucket(Resource, module="hyperpod", name="DataBucket"):
     provider = DataBucketProvider
 
 
-def data_bucket(name: str, site: Site, opts: pulumi.ResourceOptions) -> DataBucket:
-    roots = sorted(link.url("_").removeprefix("s3://_/") for link in site.cluster.fsx.links if link.s3 is None)
-    props = {"deployment": site.deployment, "tags": dict(site.cluster.tags), "link_roots": roots}
+def data_bucket(name: str, context: Context, opts: pulumi.ResourceOptions) -> DataBucket:
+    roots = sorted(link.url("_").removeprefix("s3://_/") for link in context.cluster.fsx.links if link.s3 is None)
+    props = {"deployment": context.deployment, "tags": dict(context.cluster.tags), "link_roots": roots}
     return DataBucket(f"{name}-data", props, opts)
 
 
@@ -80,20 +80,20 @@ class Storage(pulumi.ComponentResource):
     def __init__(
         self,
         name: str,
-        site: Site,
+        context: Context,
         subnet: pulumi.Input[str],
         security_group: pulumi.Input[str],
         after: Sequence[pulumi.Resource],
         opts: pulumi.ResourceOptions,
     ) -> None:
         super().__init__("hyperpod:index:Storage", name, None, opts)
-        fsx = site.cluster.fsx
+        fsx = context.cluster.fsx
         if fsx.id:
             self.file_system = aws.fsx.LustreFileSystem.get(
                 f"{name}-fsx", fsx.id, opts=pulumi.ResourceOptions(parent=self)
             )
         else:
-            asked = {"deployment": site.deployment, "size_gib": fsx.size_gib}
+            asked = {"deployment": context.deployment, "size_gib": fsx.size_gib}
             size = FileSystemSize(f"{name}-fsx", asked, pulumi.ResourceOptions(parent=self))
             self.file_system = aws.fsx.LustreFileSystem(
                 f"{name}-fsx",
@@ -105,7 +105,7 @@ class Storage(pulumi.ComponentResource):
                 file_system_type_version="2.15",
                 data_compression_type="LZ4",
                 metadata_configuration={"mode": "AUTOMATIC"} if fsx.deployment == "PERSISTENT_2" else None,
-                tags=site.tags("fsx"),
+                tags=context.tags("fsx"),
                 # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
                 opts=pulumi.ResourceOptions(
                     parent=self, depends_on=[size, *after], custom_timeouts=_TIMEOUTS, retain_on_delete=True
@@ -113,16 +113,16 @@ class Storage(pulumi.ComponentResource):
             )
         self.guard = FileSystemGuard(
             f"{name}-fsx",
-            {"deployment": site.deployment},
+            {"deployment": context.deployment},
             pulumi.ResourceOptions(parent=self, depends_on=[self.file_system, *after]),
         )
-        self.links = [self._link(name, site, link) for link in fsx.links]
-        exports = {"deployment": site.deployment, "exports": {link.path: link.export for link in fsx.links}}
+        self.links = [self._link(name, context, link) for link in fsx.links]
+        exports = {"deployment": context.deployment, "exports": {link.path: link.export for link in fsx.links}}
         LinkExports(f"{name}-links", exports, pulumi.ResourceOptions(parent=self, depends_on=self.links))
         self.register_outputs({})
 
-    def _link(self, name: str, site: Site, link: Link) -> pulumi.Resource:
-        bucket = names.data_bucket(site.scope.account, site.scope.region, site.cluster.name)
+    def _link(self, name: str, context: Context, link: Link) -> pulumi.Resource:
+        bucket = names.data_bucket(context.scope.account, context.scope.region, context.cluster.name)
         policies: aws.fsx.DataRepositoryAssociationS3ArgsDict = {"auto_import_policy": {"events": EVENTS}}
         if link.export:
             policies["auto_export_policy"] = {"events": EVENTS}
@@ -133,7 +133,7 @@ class Storage(pulumi.ComponentResource):
             data_repository_path=link.url(bucket).rstrip("/"),
             batch_import_meta_data_on_create=True,
             s3=policies,
-            tags=site.tags("link"),
+            tags=context.tags("link"),
             opts=pulumi.ResourceOptions(
                 parent=self, depends_on=[self.guard], custom_timeouts=_TIMEOUTS, delete_before_replace=True
             ),

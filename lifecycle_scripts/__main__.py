@@ -13,8 +13,8 @@ from pathlib import Path
 from .host import StepError, write_file
 from .log import log, quoted
 from .node import Node, find_place
+from .report import Report
 from .settings import INSTALLED, SETTINGS_FILE, Settings, load_settings
-from .status import Status
 from .steps import (
     accounting,
     accounts,
@@ -63,7 +63,7 @@ def plan(settings: Settings, role: str, only_users: bool) -> list[Step]:
 
 
 @contextmanager
-def logged(step: str, status: Status) -> Iterator[None]:
+def logged(step: str, report: Report) -> Iterator[None]:
     """Log a step's start and time; if it fails, log the cause last of all and exit."""
     start = time.monotonic()
     log(step, "started")
@@ -73,11 +73,11 @@ def logged(step: str, status: Status) -> Iterator[None]:
         output = error.output if isinstance(error, StepError) else traceback.format_exc()
         log(step, quoted("\n".join(output.splitlines()[-40:])))
         log(step, f"FAILED after {time.monotonic() - start:.1f} s: {' '.join(str(error).splitlines())}")
-        status.failed_step = step
-        status.save()
+        report.failed_step = step
+        report.save()
         sys.exit(1)
-    status.seconds[step] = round(time.monotonic() - start, 3)
-    log(step, f"done in {status.seconds[step]:.2f} s")
+    report.seconds[step] = round(time.monotonic() - start, 3)
+    log(step, f"done in {report.seconds[step]:.2f} s")
 
 
 def install(source: Path) -> Settings:
@@ -90,26 +90,26 @@ def install(source: Path) -> Settings:
 
 
 def set_up(only_users: bool) -> None:
-    status = Status.load()
-    with logged("setup", status):
-        with logged("node", status):
+    report = Report.load()
+    with logged("setup", report):
+        with logged("node", report):
             settings = install(Path.cwd())
-            status.group, status.role, controller_ip = find_place(settings, status)
-            log("node", f"{status.role} in group {status.group}; revision {settings.revisions[status.role]}")
-        status.users_revision = ""
+            report.group, report.role, controller_ip = find_place(settings, report)
+            log("node", f"{report.role} in group {report.group}; revision {settings.revisions[report.role]}")
+        report.users_revision = ""
         if not only_users:
-            status.lacks, status.warnings, status.revision = [], [], ""
-        node = Node(settings, status, status.role, controller_ip)
+            report.lacks, report.warnings, report.revision = [], [], ""
+        node = Node(settings, report, report.role, controller_ip)
         for name, step in plan(settings, node.role, only_users):
             node.step = name
-            with logged(name, status):
+            with logged(name, report):
                 step(node)
     if not only_users:
-        status.revision = settings.revisions[node.role]
-    if status.revision:
-        status.failed_step = ""
-    status.users_revision = settings.users_revision
-    status.save()
+        report.revision = settings.revisions[node.role]
+    if report.revision:
+        report.failed_step = ""
+    report.users_revision = settings.users_revision
+    report.save()
 
 
 def main() -> None:

@@ -72,7 +72,7 @@ def sign(request: Request, service: str, region: str, credentials: Credentials, 
     return headers | {"authorization": f"AWS4-HMAC-SHA256 {proof}"}
 
 
-class Aws:
+class RoleClient:
     """Safe to share between threads: each keeps its own connections alive."""
 
     def __init__(self, region: str) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .aws import Aws, AwsError
+from .aws import AwsError, RoleClient
 from .host import StepError, read_file, run, write_file
 from .resize import PAUSED_TAG, pause_record, recorded_cause, resize_request, target_counts
 from .settings import SETTINGS_FILE, Settings, load_settings
@@ -104,7 +104,7 @@ def _update(workers: Iterable[Worker], *settings: str) -> None:
         run(["scontrol", "update", f"NodeName={names}", *settings], timeout=60)
 
 
-def _pause(aws: Aws, arn: str, settings: Settings, names: list[str], since: float) -> bool:
+def _pause(aws: RoleClient, arn: str, settings: Settings, names: list[str], since: float) -> bool:
     description = aws.call("sagemaker", "DescribeCluster", {"ClusterName": arn})
     counts = {name: n for name, n in target_counts(description).items() if settings.groups.get(name) == "worker"}
     if description["ClusterStatus"] != "InService" or not any(counts.values()):
@@ -122,7 +122,7 @@ def _pause(aws: Aws, arn: str, settings: Settings, names: list[str], since: floa
     return True
 
 
-def _undo_unfinished_pause(aws: Aws, arn: str, settings: Settings, names: list[str]) -> None:
+def _undo_unfinished_pause(aws: RoleClient, arn: str, settings: Settings, names: list[str]) -> None:
     """Nodes that we drained, and that AWS is not removing, go back to work."""
     drained = [worker for worker in _workers(names) if worker.reason == DRAIN_REASON]
     if not drained:
@@ -135,7 +135,7 @@ def _undo_unfinished_pause(aws: Aws, arn: str, settings: Settings, names: list[s
     _update(drained, "State=RESUME")
 
 
-def _tags(aws: Aws, arn: str) -> Iterator[dict[str, str]]:
+def _tags(aws: RoleClient, arn: str) -> Iterator[dict[str, str]]:
     request = {"ResourceArn": arn}
     while True:
         page = aws.call("sagemaker", "ListTags", request)
@@ -152,7 +152,7 @@ def _take_watch() -> Watch | None:
     return Watch(**json.loads(text)) if text else None
 
 
-def _with_new_groups(settings: Settings, resources: Mapping[str, Any], aws: Aws) -> Settings:
+def _with_new_groups(settings: Settings, resources: Mapping[str, Any], aws: RoleClient) -> Settings:
     """A group that was added after this node's set-up is in the bucket's settings alone, and must be paused too."""
     if all(group["Name"] in settings.groups for group in resources["InstanceGroups"]):
         return settings
@@ -160,7 +160,7 @@ def _with_new_groups(settings: Settings, resources: Mapping[str, Any], aws: Aws)
     return settings._replace(groups=json.loads(aws.s3("GET", bucket, f"{prefix}/{SETTINGS_FILE}").body)["groups"])
 
 
-def check(settings: Settings, aws: Aws) -> str:
+def check(settings: Settings, aws: RoleClient) -> str:
     previous, resources = _take_watch(), json.loads(RESOURCES.read_bytes())
     settings = _with_new_groups(settings, resources, aws)
     instances, arn = worker_instances(resources, settings), resources["ClusterConfig"]["ClusterArn"]
@@ -186,7 +186,7 @@ def check(settings: Settings, aws: Aws) -> str:
 def main() -> None:
     settings = load_settings()
     try:
-        print(check(settings, Aws(settings.region)))
+        print(check(settings, RoleClient(settings.region)))
     except (StepError, AwsError) as error:
         raise SystemExit(f"counting the workers as busy: {error} {getattr(error, 'output', '')}".strip()) from None
 

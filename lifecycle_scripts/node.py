@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .host import StepError, wait_for
 from .log import log
+from .report import Report
 from .settings import Settings
-from .status import Status
 
 LISTING_SECONDS = 60
 
@@ -27,7 +27,7 @@ class Node:
     """What every step is given."""
 
     settings: Settings
-    status: Status
+    report: Report
     role: str
     controller_ip: str
     step: str = ""
@@ -39,8 +39,8 @@ class Node:
     def warn(self, text: str) -> None:
         """Note something that is not worth the cluster's rollback; readiness repeats it to the user."""
         self.say(f"warning: {text}")
-        if text not in self.status.warnings:
-            self.status.warnings.append(text)
+        if text not in self.report.warnings:
+            self.report.warnings.append(text)
 
 
 def place_in(resources: Mapping[str, Any], roles: Mapping[str, str], is_mine: Callable[[str], bool]) -> Place:
@@ -68,7 +68,7 @@ def is_local(address: str) -> bool:
     return True
 
 
-def find_place(settings: Settings, status: Status) -> Place:
+def find_place(settings: Settings, report: Report) -> Place:
     path = Path(os.environ.get("SAGEMAKER_RESOURCE_CONFIG_PATH") or "/opt/ml/config/resource_config.json")
 
     def read() -> Place:
@@ -83,8 +83,8 @@ def find_place(settings: Settings, status: Status) -> Place:
         return place
 
     place = wait_for(str(path), read)
-    if status.role:
-        return place._replace(group=status.group, role=status.role)
+    if report.role:
+        return place._replace(group=report.group, role=report.role)
     try:
         return place if place.group else wait_for(str(path), listed, LISTING_SECONDS)
     except StepError as error:  # a worker's copy can be stale

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .aws import Aws, AwsError
+from .aws import AwsError, RoleClient
 from .host import StepError, write_file
 from .settings import INSTALLED, SETTINGS_FILE
 
@@ -23,7 +23,7 @@ USER_KEYS = ("users", "users_revision", "shared_folders")
 def prepare(folder: Path, revisions: list[str], only_users: bool) -> None:
     """Fill a folder as HyperPod would, refusing anything but the revisions asked for."""
     current = json.loads((INSTALLED / SETTINGS_FILE).read_bytes())
-    aws, (bucket, _, prefix) = Aws(current["region"]), current["source"].removeprefix("s3://").partition("/")
+    aws, (bucket, _, prefix) = RoleClient(current["region"]), current["source"].removeprefix("s3://").partition("/")
 
     def download(name: str) -> bytes:
         return aws.s3("GET", bucket, f"{prefix}/{name}").body

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -28,6 +29,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with SIGINT ignored, which the commands that tests interrupt would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "full: a long matrix, run only with --full")
     config.addinivalue_line("markers", "aws: with --aws, runs on a real account and costs money")
     config.addinivalue_line("markers", "alone: has the shared cluster to itself")

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.access import openssh
-from hyperpod.access.directory import Directory, Node, NoSuchNode, hostname_of, numbered
-from hyperpod.access.files import digest, locked, socket_folder
 from hyperpod.access.keys import Key, choose_key
 from hyperpod.access.lookup import look_up, remember
+from hyperpod.access.openssh import socket_folder
+from hyperpod.access.roster import Node, NoSuchNode, Roster, hostname_of, numbered
 from hyperpod.access.ssm import Unreachable
 from hyperpod.access.tunnel import Login, check_user, locate, open_tunnel
 from hyperpod.errors import HyperPodError
-from hyperpod.home import home
+from hyperpod.home import digest, home, locked
 from hyperpod.target import Target
 
 __all__ = ["DEFAULT_USER", "REPLY", "Connection", "Unreachable", "connect", "python_command", "shell_line"]
@@ -54,7 +54,7 @@ class Connection:
         return self._place[1]
 
     @property
-    def directory(self) -> Directory:
+    def roster(self) -> Roster:
         return self._place[0]
 
     def run(
@@ -119,24 +119,24 @@ class Connection:
         return choose_key(self._identity)
 
     @cached_property
-    def _place(self) -> tuple[Directory, Node]:
+    def _place(self) -> tuple[Roster, Node]:
         try:
             return locate(self.target, self._selector)
         except NoSuchNode:
             if not hostname_of(self._selector or ""):
                 raise
-        directory = look_up_with_hostnames(self.target, self.user, self._identity)
-        return directory, directory.one(self._selector)
+        roster = look_up_with_hostnames(self.target, self.user, self._identity)
+        return roster, roster.one(self._selector)
 
     @property
     def _master(self) -> Path:
         owner = digest(os.uname().nodename, home(), self.node.instance_id, self.user, self._key.public)
-        return socket_folder() / f"{self.directory.cluster_id}-{owner}"
+        return socket_folder() / f"{self.roster.cluster_id}-{owner}"
 
     def _settings(self, selector: str | None = None) -> dict[str, str]:
         # When the shared login is full (sshd allows ten sessions) or has just died, ssh makes one of its own.
         identity = self._key.file if self._identity else None
-        helper = openssh.helper(self.target, self.directory.region, self.directory.account, identity)
+        helper = openssh.helper(self.target, self.roster.region, self.roster.account, identity)
         host = "_" + openssh.literal(selector or self._selector or "")
         return openssh.proxy_settings(helper, host, self._key.file) | {
             "User": self.user,
@@ -150,7 +150,7 @@ class Connection:
             if openssh.is_listening(self._master):
                 return
             login, session = open_tunnel(self.target, self._selector, Login(*self._place, self.user, self._key))
-            self._place = login.directory, login.node
+            self._place = login.roster, login.node
             if not openssh.is_listening(self._master):
                 self._master.unlink(missing_ok=True)
             may_ask = self._identity is not None and os.isatty(2)
@@ -181,11 +181,11 @@ def connect(
     return Connection(target, node, user, identity)
 
 
-def look_up_with_hostnames(target: Target, user: str = DEFAULT_USER, identity: str | Path | None = None) -> Directory:
+def look_up_with_hostnames(target: Target, user: str = DEFAULT_USER, identity: str | Path | None = None) -> Roster:
     """AWS may leave addresses out of its listing. The controller has them all, which saves a call per node."""
-    directory = look_up(target)
-    if all(node.hostname for node in directory.nodes if node.running):
-        return directory
+    roster = look_up(target)
+    if all(node.hostname for node in roster.nodes if node.running):
+        return roster
     controller = connect(target, "controller", user=user, identity=identity)
     config = controller.run(["cat", "/opt/ml/config/resource_config.json"], timeout=60).stdout
     addresses = {
@@ -193,8 +193,8 @@ def look_up_with_hostnames(target: Target, user: str = DEFAULT_USER, identity: s
         for group in json.loads(config[config.find(b"{") :])["InstanceGroups"]
         for instance in group.get("Instances") or ()
     }
-    nodes = [node._replace(hostname=node.hostname or addresses.get(node.instance_id, "")) for node in directory.nodes]
-    return remember(target, directory._replace(nodes=numbered(nodes)))
+    nodes = [node._replace(hostname=node.hostname or addresses.get(node.instance_id, "")) for node in roster.nodes]
+    return remember(target, roster._replace(nodes=numbered(nodes)))
 
 
 def _login_failure(complaint: str, user: str, node: Node) -> Unreachable:

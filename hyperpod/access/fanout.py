@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hyperpod import onnode
 from hyperpod.access.connection import (
     DEFAULT_USER,
     Connection,
@@ -18,13 +19,13 @@ from hyperpod.access.connection import (
     python_command,
     shell_line,
 )
-from hyperpod.access.directory import Node
+from hyperpod.access.roster import Node
 from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
 from hyperpod.aws.explain import explain_or_raise
 from hyperpod.target import Target
 
-_RELAY = Path(__file__).with_name("relay.py")
+_RELAY = Path(onnode.__file__).with_name("relay.py")
 _DIRECT_AT_ONCE = 3
 # With no terminal there is no hang-up signal, so this watches for sshd to leave while the command still runs.
 _END_WITH_LOGIN = "(while kill -0 $$; do kill -0 $PPID || kill 0; sleep 1; done) </dev/null >/dev/null 2>&1 & "
@@ -32,7 +33,7 @@ _END_WITH_LOGIN = "(while kill -0 $$; do kill -0 $PPID || kill 0; sleep 1; done)
 OnOutput = Callable[[Node, str, bytes], None]  # the node, "out" or "err", and whole lines where possible
 
 
-class Outcome(NamedTuple):
+class NodeResult(NamedTuple):
     node: Node
     status: int | None  # None if the node could not be reached or the time ran out; stderr then says which
     stdout: bytes = b""
@@ -60,7 +61,7 @@ def run_on_nodes(
     timeout: float | None = None,
     on_output: OnOutput | None = None,
     interruptible: bool = False,
-) -> list[Outcome]:
+) -> list[NodeResult]:
     """An outcome per node, in order. With `on_output`, output goes there as it comes and is not kept.
 
     A node that the controller may not log in to, as where homes are not shared, gets an SSM session of its own.
@@ -87,7 +88,7 @@ def run_on_nodes(
     return [results.outcome(node) for node in nodes]
 
 
-def failure_summary(outcomes: Sequence[Outcome]) -> str:
+def failure_summary(outcomes: Sequence[NodeResult]) -> str:
     """The nodes that failed, by cause; empty if none did."""
     causes = defaultdict(list)
     for node, status, _, stderr in outcomes:
@@ -114,12 +115,14 @@ class _Results:
         else:
             self._output[instance, kind] += value.encode("latin-1")
 
-    def outcome(self, node: Node) -> Outcome:
+    def outcome(self, node: Node) -> NodeResult:
         stdout, stderr = (bytes(self._output[node.instance_id, kind]) for kind in ("out", "err"))
         ending = self._endings.get(node.instance_id, "")
         if isinstance(ending, int):
-            return Outcome(node, ending, stdout, stderr)
-        return Outcome(node, None, stdout, stderr + (ending if node.running else not_connected(node).message).encode())
+            return NodeResult(node, ending, stdout, stderr)
+        return NodeResult(
+            node, None, stdout, stderr + (ending if node.running else not_connected(node).message).encode()
+        )
 
 
 def _run_directly(
@@ -141,7 +144,7 @@ def _relay(controller: Connection, nodes: Sequence[Node], request: dict[str, Any
         controller.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as relay,
     ):
         assert relay.stdin and relay.stdout  # noqa: PT018
-        host_keys = learned_host_keys(controller.directory)
+        host_keys = learned_host_keys(controller.roster)
         listed = [
             {
                 "id": node.instance_id,

@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.access.files import digest, folder, locked
-from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replace_file
+from hyperpod.home import digest, folder, locked
 
 _PUBLIC_KEY = re.compile(r"^[ \t]*((?:ssh|ecdsa|sk)-[\w@.-]+)[ \t]+(AAAA[A-Za-z0-9+/]+={0,2})(?=\s|$)", re.MULTILINE)
 _LARGEST_KEY_FILE = 64 * 1024

@@ -8,19 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.access.directory import Directory, Node, hostname_of, numbered
-from hyperpod.access.files import digest, folder
-from hyperpod.aws.clusters import (
-    PARAMETERS_FILE,
-    Description,
-    find_cluster,
-    list_nodes,
-    read_parameters,
-    script_folders,
-)
+from hyperpod.access.roster import Node, Roster, hostname_of, numbered
+from hyperpod.aws.cluster import PARAMETERS_FILE, Description, find_cluster, list_nodes, read_parameters, script_folders
 from hyperpod.aws.session import Aws, error_code
-from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replace_file
+from hyperpod.home import digest, folder
 from hyperpod.target import Target
 
 _VERSION = 1
@@ -41,7 +34,7 @@ class NoSuchCluster(HyperPodError):
     """The name is unknown in this account and region."""
 
 
-def look_up(target: Target) -> Directory:
+def look_up(target: Target) -> Roster:
     """The nodes as AWS has them now: one call per hundred."""
     description = find_cluster(target.aws, target.name)
     if description is None:
@@ -53,34 +46,34 @@ def look_up(target: Target) -> Directory:
     hostnames = {node.instance_id: node.hostname for node in earlier.nodes} if earlier else {}
     nodes = [_node(summary, hostnames) for summary in list_nodes(target.aws, arn) if summary.get("InstanceId")]
     groups = dict.fromkeys((group["InstanceGroupName"] for group in description["InstanceGroups"]), "")
-    directory = Directory(description["ClusterName"], arn, description["ClusterStatus"], groups, tuple(nodes))
+    roster = Roster(description["ClusterName"], arn, description["ClusterStatus"], groups, tuple(nodes))
     if earlier and earlier.roles.keys() == groups.keys() and all(earlier.roles.values()):
         roles = earlier.roles  # a group's role can never change
     else:
-        roles = group_roles(target.aws, description, directory)
+        roles = group_roles(target.aws, description, roster)
     nodes = [node._replace(role=roles.get(node.group, "")) for node in nodes]
-    return remember(target, directory._replace(roles=roles, nodes=numbered(nodes)))
+    return remember(target, roster._replace(roles=roles, nodes=numbered(nodes)))
 
 
-def remember(target: Target, directory: Directory) -> Directory:
-    record = {"version": _VERSION, "credentials": _credentials(), "directory": directory}
+def remember(target: Target, roster: Roster) -> Roster:
+    record = {"version": _VERSION, "credentials": _credentials(), "directory": roster}
     replace_file(_cache(target), json.dumps(record).encode())
-    return directory
+    return roster
 
 
-def remembered(target: Target) -> Directory | None:
+def remembered(target: Target) -> Roster | None:
     """The last lookup, unless the credentials have changed since and may now mean another account."""
-    credentials, directory = _read(_cache(target))
-    return directory if credentials == _credentials() else None
+    credentials, roster = _read(_cache(target))
+    return roster if credentials == _credentials() else None
 
 
-def look_up_for(target: Target, selector: str | None) -> Directory:
+def look_up_for(target: Target, selector: str | None) -> Roster:
     """An instance id never passes to another node, so a recent lookup will do: a hundred dead nodes cost one."""
-    directory = remembered(target)
-    if directory and any(node.instance_id == selector for node in directory.nodes):
+    roster = remembered(target)
+    if roster and any(node.instance_id == selector for node in roster.nodes):
         with suppress(FileNotFoundError):
             if time.time() - _cache(target).stat().st_mtime < _RECENT_SECONDS:
-                return directory
+                return roster
     return look_up(target)
 
 
@@ -98,15 +91,15 @@ def by_name(target: Target) -> Target:
     return target
 
 
-def sightings(name: str) -> Iterator[Directory]:
+def sightings(name: str) -> Iterator[Roster]:
     """Every cluster of that name that was looked up from here, in any account or region."""
     return filter(None, (_read(path)[1] for path in _caches(name)))
 
 
 def forget_lookups(name: str, arns: set[str]) -> None:
     for path in _caches(name):
-        directory = _read(path)[1]
-        if directory is None or directory.arn in arns:
+        roster = _read(path)[1]
+        if roster is None or roster.arn in arns:
             path.unlink(missing_ok=True)
 
 
@@ -118,12 +111,12 @@ def _caches(name: str) -> list[Path]:
     return sorted(folder("lookups").glob(f"{digest(name)}.*.json"))
 
 
-def _read(path: Path) -> tuple[str, Directory | None]:
+def _read(path: Path) -> tuple[str, Roster | None]:
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # it is only a cache
         record = json.loads(path.read_bytes())
         if record["version"] == _VERSION:
             name, arn, status, roles, nodes = record["directory"]
-            return record["credentials"], Directory(name, arn, status, roles, tuple(map(Node._make, nodes)))
+            return record["credentials"], Roster(name, arn, status, roles, tuple(map(Node._make, nodes)))
     return "", None
 
 
@@ -157,22 +150,22 @@ def _node(summary: dict[str, Any], hostnames: dict[str, str]) -> Node:
     )
 
 
-def group_roles(aws: Aws, description: Description, directory: Directory) -> dict[str, str]:
+def group_roles(aws: Aws, description: Description, roster: Roster) -> dict[str, str]:
     """The API knows the roles only if the request gave them; otherwise they are in a file."""
     groups = description["InstanceGroups"]
     declared = {group["InstanceGroupName"]: group.get("SlurmConfig", {}).get("NodeType") for group in groups}
     if "Controller" in declared.values():
         return {name: _API_ROLES.get(kind, "worker") for name, kind in declared.items()}
-    for text in _parameter_files(aws, description, directory):
+    for text in _parameter_files(aws, description, roster):
         with suppress(ValueError, AttributeError):
             parameters = json.loads(text)
             named = {parameters.get("login_group"): "login", parameters.get("controller_group"): "controller"}
             if parameters.get("controller_group") in declared:
                 return {name: named.get(name, "worker") for name in declared}
-    return directory.roles
+    return roster.roles
 
 
-def _parameter_files(aws: Aws, description: Description, directory: Directory) -> Iterator[bytes]:
+def _parameter_files(aws: Aws, description: Description, roster: Roster) -> Iterator[bytes]:
     """The copy in S3 first; for someone who may log in but not read that bucket, a node's own."""
     from hyperpod.access import ssm
 
@@ -182,6 +175,6 @@ def _parameter_files(aws: Aws, description: Description, directory: Directory) -
         except Exception as error:
             if not error_code(error):
                 raise
-    for node in [node for node in directory.nodes if node.running][:1]:
+    for node in [node for node in roster.nodes if node.running][:1]:
         with suppress(HyperPodError):  # nodes can still be listed, and named by their group
-            yield ssm.run_script(aws, directory, node, f"cat /opt/ml/config/{PARAMETERS_FILE}").encode()
+            yield ssm.run_script(aws, roster, node, f"cat /opt/ml/config/{PARAMETERS_FILE}").encode()

@@ -1,17 +1,18 @@
 """How OpenSSH is set up and driven, for `hp` and for plain `ssh` alike."""
 
 import json
+import os
 import shlex
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from hyperpod.access.files import folder, socket_folder
 from hyperpod.access.ssm import Session
 from hyperpod.errors import HyperPodError
-from hyperpod.home import home
+from hyperpod.home import folder, home
 from hyperpod.target import Target
 
 OLDEST_VERSION = (8, 5)  # the first with KnownHostsCommand
@@ -30,6 +31,8 @@ SETTINGS = {
     "ServerAliveCountMax": "3",
 }
 
+# A socket's path holds 103 bytes on macOS; its name takes 24, and ssh adds 17 while it makes one.
+_LONGEST_SOCKET_FOLDER = 103 - 24 - 17
 _DETACH = "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"
 
 
@@ -116,3 +119,14 @@ def start_master(settings: dict[str, str], host: str, host_keys: Path, session: 
             raise HyperPodError("ssh is not installed", "install OpenSSH; `hp doctor` says how") from None
         log.seek(0)
         return (log.read().strip() or f"ssh exited with {status}") if status else ""
+
+
+def socket_folder() -> Path:
+    if len(os.fsencode(home() / "sockets")) <= _LONGEST_SOCKET_FOLDER and "$" not in str(home()):
+        return folder("sockets")
+    path = Path(f"/tmp/hyperpod-{os.getuid()}")
+    path.mkdir(mode=0o700, exist_ok=True)
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise HyperPodError(f"{path} is not a private folder of yours", "remove it, or set HP_HOME to a short path")
+    return path

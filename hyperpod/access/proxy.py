@@ -24,13 +24,13 @@ def serve(name: str, region: str, account: str, profile: str, identity: str, hos
     if check and check[0] != "HOSTNAME":
         return
     target, selector = Target(name, region, profile or None), selector_of(host)
-    directory, node = locate(target, selector)
-    if directory.account != account:
+    roster, node = locate(target, selector)
+    if roster.account != account:
         raise HyperPodError(
-            f"this host is {name!r} in account {account}, but your credentials are for account {directory.account}",
+            f"this host is {name!r} in account {account}, but your credentials are for account {roster.account}",
             "switch credentials, or run `hp ssh-config --profile NAME` to tie the host to a profile",
         )
-    login = Login(directory, node, check_user(user), choose_key(identity or None))
+    login = Login(roster, node, check_user(user), choose_key(identity or None))
     if not check:
         session = open_tunnel(target, selector, login)[1]
         os.execve(session.argv[0], session.argv, session.env)

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hyperpod.access import openssh
-from hyperpod.access.directory import Directory
-from hyperpod.access.files import folder, locked
 from hyperpod.access.keys import choose_key
 from hyperpod.access.lookup import forget_lookups, look_up, sightings
+from hyperpod.access.roster import Roster
 from hyperpod.access.tunnel import check_user
-from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replace_file
+from hyperpod.home import folder, locked
 from hyperpod.target import Target
 
 _HOST_LINE = re.compile(r"^[ \t]*host[ \t=]+(.*)", re.IGNORECASE | re.MULTILINE)
 
 
-class Entry(NamedTuple):
+class HostEntry(NamedTuple):
     hosts: list[str]  # the cluster's own first
     path: Path
     text: str
@@ -35,36 +35,36 @@ def include_line() -> str:
     return f"Include {openssh.quoted(glob.escape(str(folder('ssh'))) + '/*.conf')}"
 
 
-def plan_entry(target: Target, user: str, identity: str | None) -> Entry:
+def plan_entry(target: Target, user: str, identity: str | None) -> HostEntry:
     """No instance id is written: the node is looked up at each connection."""
-    directory = look_up(target)
-    path = _entry_path(directory.name, directory.region, directory.account)
+    roster = look_up(target)
+    path = _entry_path(roster.name, roster.region, roster.account)
     others = [other for other in folder("ssh").glob("*.conf") if other != path]
     taken = {host.lower() for file in (user_config(), *others) for host in _hosts_in(file)}
-    alias = next(iter(_hosts_in(path)), None) or choose_alias(directory, taken)
-    names = dict.fromkeys(["controller", *(node.group for node in directory.nodes)])
+    alias = next(iter(_hosts_in(path)), None) or choose_alias(roster, taken)
+    names = dict.fromkeys(["controller", *(node.group for node in roster.nodes)])
     hosts = [alias, *(f"{alias}_{name}" for name in names)]  # editors offer only the hosts that are spelt out
     key = choose_key(identity)
-    helper = openssh.helper(target, directory.region, directory.account, key.file if identity else None)
+    helper = openssh.helper(target, roster.region, roster.account, key.file if identity else None)
     settings = {"User": check_user(user), **openssh.proxy_settings(helper, "%n", key.file)}
     lines = [
         "# Written by `hp ssh-config`, which will overwrite any edit.",
         f"Host {' '.join(hosts)} {alias}_*",
         *(f"  {name} {value}" for name, value in settings.items()),
     ]
-    return Entry(hosts, path, "\n".join(lines) + "\n")
+    return HostEntry(hosts, path, "\n".join(lines) + "\n")
 
 
-def choose_alias(directory: Directory, taken: Collection[str]) -> str:
+def choose_alias(roster: Roster, taken: Collection[str]) -> str:
     """The shortest name that, with its nodes' names, hides no host that is there already."""
-    parts = (directory.name, directory.region, directory.account)
+    parts = (roster.name, roster.region, roster.account)
     for alias in (".".join(parts[:length]) for length in (1, 2, 3)):
         if not any(host.partition("_")[0] == alias.lower() for host in taken):
             return alias
     raise HyperPodError(f"{user_config()} already has a host {alias}", "remove or rename it")
 
 
-def write_entry(entry: Entry) -> None:
+def write_entry(entry: HostEntry) -> None:
     with locked("ssh-config"):
         replace_file(entry.path, entry.text.encode())
         _edit_user_config(include=True)
@@ -81,10 +81,10 @@ def forget(target: Target) -> None:
     """After teardown: close the open logins, and drop the cluster's entry, host keys and lookups."""
     place = target.region, target.aws.account
     gone = [seen for seen in sightings(target.name) if (seen.region, seen.account) == place]
-    for directory in gone:
-        openssh.close_masters(directory.cluster_id)
-        shutil.rmtree(folder("clusters", directory.cluster_id))
-    forget_lookups(target.name, {directory.arn for directory in gone})
+    for roster in gone:
+        openssh.close_masters(roster.cluster_id)
+        shutil.rmtree(folder("clusters", roster.cluster_id))
+    forget_lookups(target.name, {roster.arn for roster in gone})
     remove_entry(target.name, *place)
 
 

@@ -10,7 +10,7 @@ import subprocess
 import threading
 from typing import NamedTuple
 
-from hyperpod.access.directory import Directory, Node
+from hyperpod.access.roster import Node, Roster
 from hyperpod.aws.session import Aws, error_code, is_denied
 from hyperpod.errors import HyperPodError
 
@@ -47,11 +47,11 @@ def find_plugin() -> str:
     raise HyperPodError(f"AWS's {PLUGIN} is not installed", "`hp doctor` prints the command that installs it")
 
 
-def start_ssh(aws: Aws, directory: Directory, node: Node) -> Session:
-    return _start(aws, directory, node, "AWS-StartSSHSession", {"portNumber": ["22"]})
+def start_ssh(aws: Aws, roster: Roster, node: Node) -> Session:
+    return _start(aws, roster, node, "AWS-StartSSHSession", {"portNumber": ["22"]})
 
 
-def run_script(aws: Aws, directory: Directory, node: Node, script: str, *arguments: str, fix: str = "") -> str:
+def run_script(aws: Aws, roster: Roster, node: Node, script: str, *arguments: str, fix: str = "") -> str:
     """Run one line of shell that is safe to repeat, and return what it printed.
 
     This channel has no shell and no exit status, adds banners and may lose output, so the script frames its own.
@@ -59,7 +59,7 @@ def run_script(aws: Aws, directory: Directory, node: Node, script: str, *argumen
     framed = f'echo; echo hp-begin; ({script}) 2>&1; status=$?; echo; echo "hp-end $status."'
     command = shlex.join(["/bin/sh", "-c", framed, "sh", *arguments])
     for _ in range(3):
-        session = _start(aws, directory, node, "AWS-StartNonInteractiveCommand", {"command": [command]})
+        session = _start(aws, roster, node, "AWS-StartNonInteractiveCommand", {"command": [command]})
         output = _converse(session)
         if match := _FRAMED.search(output):
             if match[2] != "0":
@@ -91,12 +91,12 @@ def _converse(session: Session) -> str:
             plugin.kill()
 
 
-def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters: dict[str, list[str]]) -> Session:
+def _start(aws: Aws, roster: Roster, node: Node, document: str, parameters: dict[str, list[str]]) -> Session:
     plugin = find_plugin()
     with subprocess.Popen([plugin, "--version"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as asked:
-        client = aws.client("ssm", directory.region)  # meanwhile, since this is what loads boto3
+        client = aws.client("ssm", roster.region)  # meanwhile, since this is what loads boto3
         version = asked.communicate()[0]
-    target = f"sagemaker-cluster:{directory.cluster_id}_{node.group}-{node.instance_id}"
+    target = f"sagemaker-cluster:{roster.cluster_id}_{node.group}-{node.instance_id}"
     try:
         reply = client.start_session(Target=target, DocumentName=document, Parameters=parameters)
     except Exception as error:
@@ -104,7 +104,7 @@ def _start(aws: Aws, directory: Directory, node: Node, document: str, parameters
             raise refusal from error
         raise
     response = json.dumps({key: reply[key] for key in ("SessionId", "TokenValue", "StreamUrl")})
-    rest = [directory.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
+    rest = [roster.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
     rest.append(client.meta.endpoint_url)
     if _reads_environment(plugin, version):
         return Session([plugin, _RESPONSE, *rest], {**os.environ, _RESPONSE: response})

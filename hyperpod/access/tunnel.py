@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hyperpod.access import ssm
-from hyperpod.access.directory import Directory, Node, NoSuchNode
-from hyperpod.access.files import digest, folder, locked
 from hyperpod.access.keys import Key, public_keys
 from hyperpod.access.lookup import look_up_for, remembered
-from hyperpod.config.text import replace_file
+from hyperpod.access.roster import Node, NoSuchNode, Roster
 from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.files import replace_file
+from hyperpod.home import digest, folder, locked
 from hyperpod.target import Target
 
 # Runs as the user, so that root never writes through a link in someone's home.
@@ -31,7 +31,7 @@ _ENROL = (
 class Login(NamedTuple):
     """One account on one node, with the key that opens it."""
 
-    directory: Directory
+    roster: Roster
     node: Node
     user: str
     key: Key
@@ -40,7 +40,7 @@ class Login(NamedTuple):
     def host_keys(self) -> Path:
         """The node's keys, as learned over SSM. That the file exists also records that the user's key is installed."""
         name = f"{self.node.instance_id}.{digest(self.user, self.key.public)}"
-        return folder("clusters", self.directory.cluster_id) / name
+        return folder("clusters", self.roster.cluster_id) / name
 
 
 def check_user(user: str) -> str:
@@ -49,17 +49,17 @@ def check_user(user: str) -> str:
     return user
 
 
-def locate(target: Target, selector: str | None) -> tuple[Directory, Node]:
+def locate(target: Target, selector: str | None) -> tuple[Roster, Node]:
     """From the last lookup if all was settled then; otherwise from AWS."""
-    directory = remembered(target)
-    if directory and directory.status == "InService":
+    roster = remembered(target)
+    if roster and roster.status == "InService":
         with suppress(NoSuchNode):
-            node = directory.one(selector)
-            login_was_starting = selector is None and directory.one("login") != node
+            node = roster.one(selector)
+            login_was_starting = selector is None and roster.one("login") != node
             if node.running and not login_was_starting:
-                return directory, node
-    directory = look_up_for(target, selector)
-    return directory, directory.one(selector)
+                return roster, node
+    roster = look_up_for(target, selector)
+    return roster, roster.one(selector)
 
 
 def open_tunnel(target: Target, selector: str | None, login: Login) -> tuple[Login, ssm.Session]:
@@ -69,22 +69,22 @@ def open_tunnel(target: Target, selector: str | None, login: Login) -> tuple[Log
     except ssm.Offline:
         raise
     except (ssm.Unreachable, ssm.Denied) as error:  # a policy may name the new cluster alone
-        directory = look_up_for(target, selector)
-        node = directory.one(selector)
+        roster = look_up_for(target, selector)
+        node = roster.one(selector)
         if node.instance_id == login.node.instance_id:
             if node.running and login.node.running:
                 raise
             if not node.running:
                 raise ssm.not_connected(node) from error
-    login = login._replace(directory=directory, node=node)
+    login = login._replace(roster=roster, node=node)
     return login, _open(target, login)
 
 
 def _open(target: Target, login: Login) -> ssm.Session:
-    with locked(f"enrol-{digest(login.directory.arn, login.node.instance_id)[:2]}"):
+    with locked(f"enrol-{digest(login.roster.arn, login.node.instance_id)[:2]}"):
         if not login.host_keys.exists():
             enrol(target, login)
-    return ssm.start_ssh(target.aws, login.directory, login.node)
+    return ssm.start_ssh(target.aws, login.roster, login.node)
 
 
 def enrol(target: Target, login: Login) -> None:
@@ -93,14 +93,14 @@ def enrol(target: Target, login: Login) -> None:
     if not login.node.running:
         fix = "try again once the node has finished booting"
     arguments = login.user, login.key.public, _AUTHORIZE
-    output = ssm.run_script(target.aws, login.directory, login.node, _ENROL, *arguments, fix=fix)
+    output = ssm.run_script(target.aws, login.roster, login.node, _ENROL, *arguments, fix=fix)
     keys = public_keys(output)
     if not keys:
         raise HyperPodError(f"{login.node.label} has no SSH host key", "try again once the node has finished booting")
     replace_file(login.host_keys, "".join(f"* {key}\n" for key in keys).encode())
 
 
-def learned_host_keys(directory: Directory) -> dict[str, str]:
+def learned_host_keys(roster: Roster) -> dict[str, str]:
     """The newest known_hosts lines of each instance that was ever reached over SSM."""
-    files = sorted(folder("clusters", directory.cluster_id).glob("i-*"), key=lambda path: path.stat().st_mtime_ns)
+    files = sorted(folder("clusters", roster.cluster_id).glob("i-*"), key=lambda path: path.stat().st_mtime_ns)
     return {path.stem: path.read_text() for path in files}

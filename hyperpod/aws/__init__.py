@@ -1,1 +1,1 @@
-"""Calls to AWS, and facts about it."""
+"""Calls to AWS, and their replies as typed values."""

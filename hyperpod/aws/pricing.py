@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from hyperpod.aws.cache import Cache
 from hyperpod.aws.explain import explain_or_raise
-from hyperpod.aws.notebook import Notebook
 from hyperpod.aws.session import Aws
 
 HOURS_A_MONTH = 730  # AWS's own convention
@@ -61,17 +61,17 @@ def hourly_price(rate: Rate, products: Iterable[dict[str, Any]]) -> float | None
 
 class Prices:
     def __init__(self, aws: Aws) -> None:
-        self._aws, self._notebook = aws, Notebook(f"prices-{aws.region}")
+        self._aws, self._cache = aws, Cache(f"prices-{aws.region}")
         self.problem = ""  # why the API could not be asked
 
     def hourly(self, rates: Iterable[Rate]) -> dict[Rate, float | None]:
         """Dollars an hour for one unit of each; None where AWS does not say."""
-        keys, noted, now = {rate: json.dumps(rate) for rate in rates}, self._notebook.read(), time.time()
+        keys, noted, now = {rate: json.dumps(rate) for rate in rates}, self._cache.read(), time.time()
         prices = {rate: noted[key][0] for rate, key in keys.items() if now - noted.get(key, (0, 0))[1] < KEEP_SECONDS}
         if lacking := [rate for rate in keys if rate not in prices]:
             with ThreadPoolExecutor(8) as pool:
                 prices.update(zip(lacking, pool.map(self._ask, lacking), strict=True))
-            self._notebook.add({keys[rate]: (prices[rate], now) for rate in lacking if prices[rate]})
+            self._cache.add({keys[rate]: (prices[rate], now) for rate in lacking if prices[rate]})
         return prices
 
     def _ask(self, rate: Rate) -> float | None:

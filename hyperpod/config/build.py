@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.config.model import Cluster, Fsx, Group, Hook, Ldap, Limits, Link, Network, User
-from hyperpod.config.text import read_text
 from hyperpod.config.users import default_uid
 from hyperpod.errors import Finding, FindingsError
 from hyperpod.names import MOUNT
+from hyperpod.yamlfile.text import read_text
 
 HEALTH_CHECKS = {"stress": "InstanceStress", "connectivity": "InstanceConnectivity"}
 _DEFAULT_THROUGHPUT = {"PERSISTENT_2": 250, "PERSISTENT_1": 200, "SCRATCH_2": None}

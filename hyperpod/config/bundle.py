@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from hyperpod.config.model import Cluster, Deployed, Hook, Role
-from hyperpod.config.text import read_text
 from hyperpod.names import SCRIPTS_PREFIX
+from hyperpod.yamlfile.text import read_text
 
 LDAP_CERTIFICATE = "ldap-ca.pem"
 ALWAYS_SHARED = ("/images", "/results")  # `hp image` and jobs write there, linked or not
@@ -20,7 +20,6 @@ def bundle(cluster: Cluster) -> dict[str, bytes]:
     """Every file that is known before anything is deployed, by its path under the scripts' prefix."""
     scripts = Path(str(files("hyperpod.lifecycle_scripts")))
     found = {"on_create.sh": _read(scripts / "on_create.sh")}
-    # Not save/, which `hp` sends when it needs it.
     for path in sorted([*scripts.glob("*.py"), *scripts.glob("steps/*.py")]):
         found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = _read(path)
     for number, hook in enumerate(cluster.hooks):
@@ -33,7 +32,7 @@ def bundle(cluster: Cluster) -> dict[str, bytes]:
 def node_settings(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
     """The contents of node_settings.json; lifecycle_scripts/settings.py reads it."""
     return {
-        **_wishes(cluster),
+        **_common_settings(cluster),
         "version": 1,
         "groups": {group.name: group.role for group in sorted(cluster.groups, key=lambda group: group.name)},
         "source": f"s3://{deployed.scripts_bucket}/{SCRIPTS_PREFIX}",
@@ -63,7 +62,10 @@ def node_settings(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
 def revisions(cluster: Cluster) -> dict[str, str]:
     """For each role, a digest of all that its nodes are set up from, except the users."""
     digests = _digests(cluster)
-    common = [_wishes(cluster), {name: digest for name, digest in digests.items() if not name.startswith("hooks/")}]
+    common = [
+        _common_settings(cluster),
+        {name: digest for name, digest in digests.items() if not name.startswith("hooks/")},
+    ]
 
     def own(role: str) -> list[Any]:
         hooks = [digests[_hook_file(number, hook)] for number, hook in enumerate(cluster.hooks) if role in hook.roles]
@@ -78,7 +80,7 @@ def users_revision(cluster: Cluster) -> str:
     return _revision([users, _shared_folders(cluster)])
 
 
-def _wishes(cluster: Cluster) -> dict[str, Any]:
+def _common_settings(cluster: Cluster) -> dict[str, Any]:
     ldap = cluster.ldap and {
         **{key: getattr(cluster.ldap, key) for key in ("uri", "search_base", "bind_dn", "bind_secret", "schema")},
         "certificate": LDAP_CERTIFICATE if cluster.ldap.ca_certificate else "",

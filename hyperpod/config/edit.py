@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from hyperpod.config.load import cluster_schema
-from hyperpod.config.text import tidy
-from hyperpod.config.yamlfile import parse_document
-from hyperpod.config.yamltree import Node, compose
 from hyperpod.errors import FindingsError, HyperPodError
+from hyperpod.yamlfile.document import parse_document
+from hyperpod.yamlfile.text import tidy
+from hyperpod.yamlfile.tree import Node, compose
 
 
 def with_count(text: str, source: str, group: str, count: int) -> str:

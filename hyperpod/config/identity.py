@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from hyperpod.config.text import refusal
-from hyperpod.config.yamlfile import Document, Schema, read_document
 from hyperpod.errors import HyperPodError, refuse_errors
+from hyperpod.yamlfile.document import Document, read_document
+from hyperpod.yamlfile.text import refusal
+from hyperpod.yamlfile.tree import Schema
 
 _KEYS = ("name", "region")
 

@@ -11,11 +11,12 @@ from hyperpod.config.build import api_partition, beside, build_cluster
 from hyperpod.config.identity import read_cluster_document
 from hyperpod.config.model import Cluster
 from hyperpod.config.rules import RULES
-from hyperpod.config.schema_check import schema_problems
-from hyperpod.config.text import read_text
 from hyperpod.config.users import parse_shared_users
-from hyperpod.config.yamlfile import Document, Key, Schema, in_file_order, parse_document
 from hyperpod.errors import Finding, FindingsError
+from hyperpod.yamlfile.document import Document, in_file_order, parse_document
+from hyperpod.yamlfile.schema import schema_problems
+from hyperpod.yamlfile.text import read_text
+from hyperpod.yamlfile.tree import Key, Schema
 
 SCHEMA_FILE = Path(__file__).with_name("cluster.schema.json")
 

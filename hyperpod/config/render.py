@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from hyperpod import names
-from hyperpod.aws.session import tag_list
 from hyperpod.config.model import Cluster, Deployed, Group
 
 ENTRY_SCRIPT = "on_create.sh"
@@ -19,7 +18,7 @@ def create_request(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
         "InstanceGroups": [_instance_group(group, cluster, deployed) for group in cluster.groups],
         "VpcConfig": {"SecurityGroupIds": [deployed.security_group], "Subnets": [deployed.subnet_id]},
         "NodeRecovery": "Automatic" if cluster.node_recovery else "None",
-        "Tags": tag_list(tags),
+        "Tags": [{"Key": key, "Value": value} for key, value in sorted(tags.items())],
     }
     if cluster.setup == "managed":
         # AWS's pages disagree on the default. Merge neither fails on an edit to slurm.conf nor discards it.

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from ipaddress import IPv4Network
 from itertools import combinations
 
-from hyperpod.aws.instances import instance_facts, known_types
+from hyperpod.config.instances import instance_facts, known_types
 from hyperpod.config.model import Cluster, Group
 from hyperpod.config.subnets import PREFIX_LENGTHS, RESERVED_ADDRESSES, addresses_needed, plan_subnets
-from hyperpod.config.text import closest
 from hyperpod.config.users import check_exported_homes, check_homes, check_users
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, MOUNT
+from hyperpod.wording import closest
 
 RESERVED_TAGS = ("aws:", CLUSTER_TAG.partition(":")[0] + ":")
 THROUGHPUTS = {"PERSISTENT_2": (125, 250, 500, 1000), "PERSISTENT_1": (50, 100, 200), "SCRATCH_2": ()}

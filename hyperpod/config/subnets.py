@@ -3,7 +3,7 @@
 from ipaddress import IPv4Network
 from typing import NamedTuple
 
-from hyperpod.aws.instances import instance_facts
+from hyperpod.config.instances import instance_facts
 from hyperpod.config.model import Cluster
 
 RESERVED_ADDRESSES = 5  # AWS keeps these in every subnet

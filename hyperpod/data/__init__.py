@@ -1,1 +1,1 @@
-"""Moving data between this machine, S3 and FSx."""
+"""Staging data: push, pull and warm, between this machine, S3 and FSx."""

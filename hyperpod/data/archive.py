@@ -17,13 +17,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hyperpod.data.folder import check_unchanged, leaves_tree, reliable_ctime
-from hyperpod.data.posix import FOLDER_MODE, LINK_MODE, Owner, posix_headers, usable_mode
-from hyperpod.data.progress import Progress
-from hyperpod.data.s3 import S3, Parts, Steps
-from hyperpod.data.transfer import MEMORY, SMALL, Count, Stored, checksum, put_bytes, put_parts
 from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded, parents
-from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.posix import FOLDER_MODE, LINK_MODE, Owner, posix_headers, usable_mode
+from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Progress
+from hyperpod.s3.client import S3, Parts, Steps
+from hyperpod.s3.objects import MEMORY, SMALL, Count, Stored, checksum, put_bytes, put_parts
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from hyperpod.data.listing import Object, find_object, list_all, list_level
 from hyperpod.data.places import Layer, Origin
-from hyperpod.data.s3 import S3, S3Error
-from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.s3url import S3Url
+from hyperpod.s3.client import S3, S3Error
+from hyperpod.s3.listing import Object, find_object, list_all, list_level
 
 
 class Found(NamedTuple):

@@ -2,12 +2,12 @@
 
 import time
 
+from hyperpod.data.counts import layer_root, objects_at, unexported
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import Layer, Origin
-from hyperpod.data.progress import Progress
-from hyperpod.data.s3 import S3
-from hyperpod.data.status import layer_root, objects_at, unexported
 from hyperpod.data.tree import Excluded, is_excluded
+from hyperpod.progress import Progress
+from hyperpod.s3.client import S3
 from hyperpod.wording import count_text
 
 

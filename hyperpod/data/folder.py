@@ -4,21 +4,12 @@ import os
 import stat
 import time
 
-from hyperpod.data.posix import LINK_MODE, Owner, posix_headers, usable_mode
-from hyperpod.data.s3 import S3, Parts, Steps
-from hyperpod.data.transfer import (
-    PARTIAL,
-    SMALL,
-    Count,
-    Stored,
-    local_checksum,
-    put_bytes,
-    put_parts,
-    special_body,
-)
 from hyperpod.data.tree import STATE, Content, Excluded, Source
-from hyperpod.data.url import S3Url
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.posix import LINK_MODE, Owner, posix_headers, usable_mode
+from hyperpod.portable.s3url import S3Url
+from hyperpod.s3.client import S3, Parts, Steps
+from hyperpod.s3.objects import PARTIAL, SMALL, Count, Stored, local_checksum, put_bytes, put_parts, special_body
 
 
 def reliable_ctime(status: os.stat_result, now_ns: int) -> int:

@@ -5,8 +5,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from hyperpod.data import on_node
-from hyperpod.data.posix import Owner
+from hyperpod.onnode import lustre
+from hyperpod.portable.posix import Owner
 from hyperpod.target import Target
 
 _BATCH = 20_000  # paths in one call, which bounds both memory and the silence between reports of progress
@@ -29,12 +29,12 @@ class LustreFile(NamedTuple):
 
     @property
     def loaded(self) -> bool:
-        return self.flags < 0 or not self.flags & on_node.RELEASED
+        return self.flags < 0 or not self.flags & lustre.RELEASED
 
     @property
     def modified(self) -> bool:
         """Written on the cluster and not exported since."""
-        return self.flags >= 0 and not on_node.is_exported(self.flags)
+        return self.flags >= 0 and not lustre.is_exported(self.flags)
 
 
 class Expected(NamedTuple):
@@ -55,8 +55,8 @@ class Lustre:
         self.asked_at = 0  # when `space` last answered, by the cluster's clock
 
     def _call(self, operation: str, timeout: float = 3600, **arguments: Any) -> Any:
-        request = on_node.pack([operation, arguments])
-        return on_node.unpack(self._connection.call(Path(on_node.__file__), request, sudo=True, timeout=timeout))
+        request = lustre.pack([operation, arguments])
+        return lustre.unpack(self._connection.call(Path(lustre.__file__), request, sudo=True, timeout=timeout))
 
     def space(self, path: str, user: str = "") -> tuple[Space, Owner | None]:
         """How full the file system is and, in the same round trip, who a user is."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hyperpod.aws.session import Aws
-from hyperpod.data.links import LiveLink, Storage, find_storage, own_bucket
-from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.names import LINKS_PREFIX, MOUNT, SAVED_PREFIX
+from hyperpod.portable.s3url import SCHEME, S3Url
+from hyperpod.storage import LiveLink, Storage, find_storage, own_bucket
 from hyperpod.target import Target
 
 NO_STORAGE = Storage([], None, None, False)

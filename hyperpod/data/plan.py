@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from hyperpod.data.ledger import Ledger
-from hyperpod.data.listing import AT_ONCE, Object, list_page, list_ranges
-from hyperpod.data.posix import Owner, read_posix
-from hyperpod.data.progress import Progress
-from hyperpod.data.s3 import S3, S3Error, Task
-from hyperpod.data.transfer import CHECKSUM, SMALL, Failures, head, stored
+from hyperpod.data.matches import Matches
 from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded, parents
-from hyperpod.data.url import S3Url
+from hyperpod.portable.posix import Owner, read_posix
+from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Progress
+from hyperpod.s3.client import S3, S3Error, Task
+from hyperpod.s3.listing import AT_ONCE, Object, list_page, list_ranges
+from hyperpod.s3.objects import CHECKSUM, SMALL, Failures, head, stored
 
 
 @dataclass
-class Plan:
+class PushPlan:
     send: list[str] = field(default_factory=list)
     restamp: dict[str, tuple[Object, Content]] = field(
         default_factory=dict
@@ -32,13 +32,13 @@ class Comparison:
     source: Source
     destination: S3Url
     owner: Owner
-    ledger: Ledger
+    matches: Matches
     failures: Failures
     progress: Progress
-    plan: Plan = field(default_factory=Plan)
+    plan: PushPlan = field(default_factory=PushPlan)
     _spared: set[str] = field(default_factory=set)  # folders that hold excluded files
 
-    def make_plan(self, top: S3Url, excluded: Excluded | None, find_surplus: bool) -> Plan:
+    def make_plan(self, top: S3Url, excluded: Excluded | None, find_surplus: bool) -> PushPlan:
         """Folders are made below `top`, which is the link or the bucket."""
         source, plan = self.source, self.plan
         unseen, doubted = source.tree.copy(), list[str]()
@@ -48,7 +48,7 @@ class Comparison:
                 state = unseen.pop(item.path, None)
                 if state is None:
                     self._note_surplus(item.path, excluded, find_surplus)
-                elif self.ledger.vouches_for(state, item):
+                elif self.matches.vouches_for(state, item):
                     pass
                 elif STATE.unpack(state)[1] == item.size:
                     doubted.append(item.path)
@@ -86,7 +86,7 @@ class Comparison:
         )
         if same_bytes and (posix.mode, posix.owner) == (content.mode, self.owner):
             if entry.ctime_ns:
-                self.ledger.record(path, self.source.tree[path], *found)
+                self.matches.record(path, self.source.tree[path], *found)
         elif same_bytes and entry.size > SMALL:
             self.plan.restamp[path] = Object(path, entry.size, found.etag, 0), content
         else:

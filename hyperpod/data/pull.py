@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from hyperpod.data.browse import Found, browse_existing
 from hyperpod.data.exports import await_exports
-from hyperpod.data.ledger import Ledger
 from hyperpod.data.lustre import Lustre
+from hyperpod.data.matches import Matches
 from hyperpod.data.places import aws_for, find_origin
-from hyperpod.data.posix import read_posix, usable_mode
-from hyperpod.data.progress import Progress
-from hyperpod.data.s3 import S3, Task
-from hyperpod.data.transfer import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
 from hyperpod.data.tree import STATE, exclusion, is_excluded, is_path, parents
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.posix import read_posix, usable_mode
+from hyperpod.progress import Progress
+from hyperpod.s3.client import S3, Task
+from hyperpod.s3.objects import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
 from hyperpod.target import Target
-from hyperpod.wording import count_text, size_text, some
+from hyperpod.wording import count_text, indented, size_text
 
 
 class PullOptions(NamedTuple):
@@ -59,7 +59,7 @@ def pull(target: Target, source: str, destination: str | None, options: PullOpti
         root, name = os.path.split(root)
         found = [found[0]._replace(path=name)]
     wanted = [entry for entry in found if entry.path and not is_excluded(excluded, entry.path)]
-    pulled = _Pull(s3, root or ".", Ledger("pull", origin.layers[0].url, os.path.abspath(root)), progress)
+    pulled = _Pull(s3, root or ".", Matches("pull", origin.layers[0].url, os.path.abspath(root)), progress)
     result = pulled.run(wanted, options.dry_run)
     _refuse_if_behind(behind)
     return result
@@ -68,7 +68,7 @@ def pull(target: Target, source: str, destination: str | None, options: PullOpti
 def _refuse_if_behind(behind: list[str]) -> None:
     if behind:
         raise HyperPodError(
-            f"the latest of {count_text(len(behind))} is only on the cluster; all else is pulled:{some(behind)}",
+            f"the latest of {count_text(len(behind))} is only on the cluster; all else is pulled:{indented(behind)}",
             "a file is exported once it is closed, and only by a link that exports: pull again later, or use `hp cp`",
         )
 
@@ -77,7 +77,7 @@ def _refuse_if_behind(behind: list[str]) -> None:
 class _Pull:
     s3: S3
     root: str
-    ledger: Ledger
+    matches: Matches
     progress: Progress
     failures: Failures = field(default_factory=Failures)
     fetch: list[Found] = field(default_factory=list)
@@ -98,7 +98,7 @@ class _Pull:
             try:
                 self.s3.run(self.failures.noting(entry.path, self._get(entry, umask)) for entry in self.fetch)
             finally:
-                self.ledger.save()
+                self.matches.save()
             self._note_merged(files)
         self.failures.raise_if_any("pulled")
         return Pulled(self.root, [entry.path for entry in self.fetch], size, len(files) - len(self.fetch))
@@ -159,7 +159,7 @@ class _Pull:
     def _in_doubt(self, entry: Found) -> bool:
         with suppress(OSError):
             status = os.lstat(self._file(entry.path))
-            if self.ledger.vouches_for(_state(status), entry.item):
+            if self.matches.vouches_for(_state(status), entry.item):
                 return False
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and status.st_size == entry.item.size:
                 return True
@@ -174,7 +174,7 @@ class _Pull:
         is_link = stat.S_ISLNK(status.st_mode)
         same_mode = stat.S_ISLNK(mode or 0) if is_link else not mode or usable_mode(mode) == status.st_mode
         if same_mode and CHECKSUM in headers and headers[CHECKSUM] == local_checksum(file, status.st_mode):
-            self.ledger.record(entry.item.path, _state(status), *stored(headers))
+            self.matches.record(entry.item.path, _state(status), *stored(headers))
         else:
             self.fetch.append(entry)
             self.replaced += status.st_size
@@ -184,7 +184,7 @@ class _Pull:
     def _get(self, entry: Found, umask: int) -> Task:
         file = self._file(entry.path)
         got = yield from get(entry.folder.plus(entry.item.path), entry.item, file, self.progress.add_size, umask)
-        self.ledger.record(entry.item.path, _state(os.lstat(file)), *got)
+        self.matches.record(entry.item.path, _state(os.lstat(file)), *got)
         self.progress.files += 1
 
 

@@ -9,22 +9,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from hyperpod.data.arrival import Arrival
-from hyperpod.data.endpoint import PART_SIZE
 from hyperpod.data.folder import Folder
-from hyperpod.data.ledger import Ledger
+from hyperpod.data.imports import Imports
 from hyperpod.data.lustre import Lustre, Space
+from hyperpod.data.matches import Matches
 from hyperpod.data.places import Destination, aws_for, find_destination
-from hyperpod.data.plan import Comparison, Plan
-from hyperpod.data.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
-from hyperpod.data.progress import Progress, count_files
-from hyperpod.data.s3 import S3, Task
-from hyperpod.data.transfer import Failures, abort_uploads, copy, delete, head, put_bytes
+from hyperpod.data.plan import Comparison, PushPlan
 from hyperpod.data.tree import STATE, Excluded, Source, exclusion, is_excluded, name_problem, unimportable
-from hyperpod.data.url import SCHEME, S3Url
 from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.portable.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
+from hyperpod.portable.s3url import SCHEME, S3Url
+from hyperpod.progress import Progress, count_files
+from hyperpod.s3.client import S3, Task
+from hyperpod.s3.endpoint import PART_SIZE
+from hyperpod.s3.objects import Failures, abort_uploads, copy, delete, head, put_bytes
 from hyperpod.target import Target
-from hyperpod.wording import count_text, printable, size_text, some
+from hyperpod.wording import count_text, indented, printable, size_text
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 
@@ -96,7 +96,7 @@ def check_source(source: Source, place: Destination, options: PushOptions, progr
             raise UsageError(f"{origin} and {there} lie one inside the other", "choose a destination beside the source")
     if problems := sorted([*source.problems, *unimportable(source.tree, place.url.key)]):
         raise HyperPodError(
-            f"nothing was sent, because of {count_text(len(problems), 'name')} in {source.name}:{some(problems)}",
+            f"nothing was sent, because of {count_text(len(problems), 'name')} in {source.name}:{indented(problems)}",
             "mend or rename these, or leave them out with --exclude",
         )
     if options.delete and (source.single or not source.tree):
@@ -106,7 +106,7 @@ def check_source(source: Source, place: Destination, options: PushOptions, progr
     if capacity and (size := sum(STATE.unpack(state)[1] for state in source.tree.values())) > capacity:
         _overflow(f"the data takes {size_text(size)} and the file system holds {size_text(capacity)}", options)
     if source.warnings:
-        progress.say(f"warning: in {source.name}:{some(sorted(source.warnings), 5)}")
+        progress.say(f"warning: in {source.name}:{indented(sorted(source.warnings), 5)}")
 
 
 def _overflow(message: str, options: PushOptions) -> None:
@@ -146,25 +146,25 @@ class _Push:
     failures: Failures = field(default_factory=Failures)
     unfinished: set[S3Url] = field(default_factory=set)  # multipart uploads
     owner: Owner = field(init=False)
-    ledger: Ledger = field(init=False)
+    matches: Matches = field(init=False)
 
     def run(self, excluded: Excluded | None) -> Pushed:
         source, url, link, options = self.source, self.place.url, self.place.link, self.options
         lustre, space, on_node = self._reach_cluster()
         self.owner = find_owner(self.target, options.user, on_node)
-        self.ledger = Ledger("push", source.name, url, self.owner)
-        comparison = Comparison(self.s3, source, url, self.owner, self.ledger, self.failures, self.progress)
+        self.matches = Matches("push", source.name, url, self.owner)
+        comparison = Comparison(self.s3, source, url, self.owner, self.matches, self.failures, self.progress)
         plan = comparison.make_plan(self.place.top, excluded, options.delete)
         self._check_way(plan, excluded)
-        arrival = lustre and Arrival(lustre, source, self.place.on_cluster(url), self.owner.uid)
-        if arrival and space and link:
+        imports = lustre and Imports(lustre, source, self.place.on_cluster(url), self.owner.uid)
+        if imports and space and link:
             check_room(space, self._size(plan.send) - plan.replaced, len(plan.send), options)
-            plan.send += arrival.altered({*plan.send, *plan.restamp}, link.export)
+            plan.send += imports.altered({*plan.send, *plan.restamp}, link.export)
         if not options.dry_run:
             self._carry_out(plan, self._size(plan.send))
-            if arrival:
+            if imports:
                 resend, gone = partial(self._resend_vanished, plan), plan.surplus if link and link.deletes else []
-                arrival.wait({*plan.send, *plan.restamp}, gone, options.wait, resend, self.progress)
+                imports.wait({*plan.send, *plan.restamp}, gone, options.wait, resend, self.progress)
         sent = [*plan.send, *plan.restamp]
         return Pushed(
             destination=self.place.on_cluster(url) + (source.single or ""),
@@ -172,7 +172,7 @@ class _Push:
             size=self._size(plan.send),
             unchanged=count_files(source.tree) - count_files(sent),
             deleted=plan.in_the_way + plan.surplus,
-            visible=bool(arrival) and not options.dry_run,
+            visible=bool(imports) and not options.dry_run,
         )
 
     def _size(self, paths: Sequence[str]) -> int:
@@ -188,7 +188,7 @@ class _Push:
             self.progress.say(f"warning: nothing will be checked on the cluster: {error}")
             return None, None, None
 
-    def _check_way(self, plan: Plan, excluded: Excluded | None) -> None:
+    def _check_way(self, plan: PushPlan, excluded: Excluded | None) -> None:
         if plan.blocked_by:
             where = self.place.on_cluster(plan.blocked_by[0])
             raise HyperPodError(f"nothing was sent: {where} is a file, not a folder", "choose another destination")
@@ -197,11 +197,11 @@ class _Push:
         if staying := [path for path in plan.in_the_way if not self.options.delete or is_excluded(excluded, path)]:
             raise HyperPodError(
                 "nothing was sent: the destination has a file where the source has a folder, or the reverse:"
-                + some(sorted(staying)),
+                + indented(sorted(staying)),
                 "choose another destination, or pass --delete and do not exclude these",
             )
 
-    def _resend_vanished(self, plan: Plan, paths: list[str]) -> None:
+    def _resend_vanished(self, plan: PushPlan, paths: list[str]) -> None:
         """A removal on the cluster can be exported after the comparison found the object."""
 
         def look_for(path: str) -> Task:
@@ -210,10 +210,10 @@ class _Push:
 
         vanished: list[str] = []
         self.s3.run(map(look_for, paths[:1000]))
-        self.s3.run(self._send(path, Plan()) for path in self.source.in_order(vanished))
+        self.s3.run(self._send(path, PushPlan()) for path in self.source.in_order(vanished))
         plan.send += set(vanished).difference(plan.send)
 
-    def _carry_out(self, plan: Plan, size: int) -> None:
+    def _carry_out(self, plan: PushPlan, size: int) -> None:
         large = [path for path in plan.send if self.source.entry(path).size > PART_SIZE] + [*plan.restamp]
         self.progress.begin("Sending", len(plan.send) + len(plan.restamp), size)
         try:
@@ -225,11 +225,11 @@ class _Push:
                 self.s3.run(map(abort_uploads, self.unfinished))
             raise
         finally:
-            self.ledger.save()
+            self.matches.save()
         self.failures.raise_if_any("sent")
         self._delete(plan.surplus)
 
-    def _sendings(self, plan: Plan) -> Iterator[Task]:
+    def _sendings(self, plan: PushPlan) -> Iterator[Task]:
         yield from map(self._make_folder, plan.folders)
         for path in self.source.in_order([*plan.send, *plan.restamp]):
             yield self.failures.noting(path, self._send(path, plan))
@@ -237,7 +237,7 @@ class _Push:
     def _make_folder(self, url: S3Url) -> Task:
         yield from put_bytes(url, b"", posix_headers(FOLDER_MODE, self.owner, time.time_ns()), self.progress.add_size)
 
-    def _send(self, path: str, plan: Plan) -> Task:
+    def _send(self, path: str, plan: PushPlan) -> Task:
         url, state = self.place.url.plus(path), self.source.tree[path]
         _, size, _, ctime_ns, _ = STATE.unpack(state)
         if size > PART_SIZE:
@@ -251,7 +251,7 @@ class _Push:
         self.progress.files += 1
         self.unfinished.discard(url)
         if ctime_ns:
-            self.ledger.record(path, state, *stored)
+            self.matches.record(path, state, *stored)
 
     def _delete(self, paths: list[str]) -> None:
         """Files first and folders from the deepest, as FSx removes only an empty folder."""

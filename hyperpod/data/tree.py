@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hyperpod.data.posix import Owner
-from hyperpod.data.s3 import S3, Steps
-from hyperpod.data.transfer import Count, Stored
-from hyperpod.data.url import S3Url
 from hyperpod.errors import UsageError
+from hyperpod.portable.posix import Owner
+from hyperpod.portable.s3url import S3Url
+from hyperpod.s3.client import S3, Steps
+from hyperpod.s3.objects import Count, Stored
 
 LONGEST_KEY, LONGEST_NAME = 1024, 255  # in bytes
 STATE = struct.Struct("<IqqqQ")

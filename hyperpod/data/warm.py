@@ -3,16 +3,16 @@
 import time
 from typing import NamedTuple
 
-from hyperpod.data.links import find_storage
+from hyperpod.data.counts import Tally, layer_root, objects_at, tally
 from hyperpod.data.lustre import Lustre, LustreFile, batches
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
-from hyperpod.data.progress import Progress
-from hyperpod.data.s3 import S3
-from hyperpod.data.status import Tally, layer_root, objects_at, tally
 from hyperpod.data.tree import name_problem
 from hyperpod.errors import HyperPodError
+from hyperpod.progress import Progress
+from hyperpod.s3.client import S3
+from hyperpod.storage import find_storage
 from hyperpod.target import Target
-from hyperpod.wording import count_text, size_text, some
+from hyperpod.wording import count_text, indented, size_text
 
 _GRACE = 30  # seconds for a node's answer when the deadline is near
 
@@ -60,7 +60,7 @@ def _visible(
         if not missing or not (layer.link and layer.link.imports and layer.link.export):
             return files  # where removals are not exported, a missing file may never come
         if time.monotonic() >= deadline:
-            message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{some(missing)}"
+            message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{indented(missing)}"
             raise HyperPodError(message, "follow the import with `hp data status`, and warm again")
         _rest(start, deadline)
 
@@ -80,7 +80,7 @@ def _load(lustre: Lustre, cold: list[LustreFile], deadline: float, progress: Pro
         if time.monotonic() >= deadline:
             raise HyperPodError(
                 f"time is up with {count_text(left.files)} ({size_text(left.bytes)}) of {total.files:,} not loaded:"
-                + some([file.path for file in cold]),
+                + indented([file.path for file in cold]),
                 "FSx carries on loading; warm again to keep waiting. A file that never loads may have lost its object",
             )
         _rest(start, deadline)

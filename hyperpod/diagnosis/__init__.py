@@ -1,1 +1,1 @@
-"""Finding out what is wrong, and saying what to do about it."""
+"""Why a cluster failed to come up or to grow, from AWS's message and the nodes' set-up logs."""

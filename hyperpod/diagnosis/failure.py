@@ -7,12 +7,12 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
-from hyperpod.access.directory import Directory
 from hyperpod.access.lookup import group_roles
-from hyperpod.aws.clusters import Description
+from hyperpod.access.roster import Roster
+from hyperpod.aws.cluster import Description
 from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
 from hyperpod.aws.session import Aws
-from hyperpod.diagnosis.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
 from hyperpod.diagnosis.setup_log import SIGNS_OF_FAILURE, Verdict, judge
 from hyperpod.errors import HyperPodError
 
@@ -93,7 +93,7 @@ def explain_failure(aws: Aws, description: Description, since: datetime | None =
 def read_verdicts(aws: Aws, description: Description, since: datetime | None) -> list[tuple[Stream, Verdict]]:
     """Of the nodes whose logs were read: all of them, unless a few failures have already told the story."""
     name, arn = description["ClusterName"], description["ClusterArn"]
-    roles = group_roles(aws, description, Directory(name, arn, description["ClusterStatus"], {}, ()))
+    roles = group_roles(aws, description, Roster(name, arn, description["ClusterStatus"], {}, ()))
     streams = list_streams(aws, log_group_of(name, arn), roles)
     if since:
         streams = [stream for stream in streams if stream.created_ms >= (since.timestamp() - 60) * 1000]

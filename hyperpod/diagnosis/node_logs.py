@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from hyperpod.access.directory import Node, NoSuchNode
 from hyperpod.access.lookup import NoSuchCluster, look_up
-from hyperpod.diagnosis import logs
+from hyperpod.access.roster import Node, NoSuchNode
+from hyperpod.aws import logs
+from hyperpod.aws.logs import Stream
 from hyperpod.diagnosis.failure import NO_LOGS
-from hyperpod.diagnosis.logs import Stream
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -21,17 +21,17 @@ class NodeLogs:
         self._node: Node | None = None
         self.cluster_is_gone = False
         try:
-            directory = look_up(target)
+            roster = look_up(target)
         except NoSuchCluster:
             if not (log_group := logs.newest_log_group(target.aws, target.name)):
                 raise
             self._log_group, self.cluster_is_gone = log_group, True
             return
-        self._log_group, self._roles = logs.log_group_of(directory.name, directory.arn), directory.roles
-        self._labels = {node.instance_id: node.label for node in directory.nodes}
+        self._log_group, self._roles = logs.log_group_of(roster.name, roster.arn), roster.roles
+        self._labels = {node.instance_id: node.label for node in roster.nodes}
         if selector and selector not in (*self._roles, *self._roles.values()):
             try:
-                self._node = directory.one(selector)
+                self._node = roster.one(selector)
             except NoSuchNode:
                 if not selector.startswith("i-"):  # a node that failed is no longer listed, but its log remains
                     raise

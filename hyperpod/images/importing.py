@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hyperpod import onnode
 from hyperpod.errors import HyperPodError
 from hyperpod.images.reference import DOCKER_HUB, Reference, check_name
 from hyperpod.images.store import Store, read_store
-from hyperpod.jobs.client import Client
+from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 
 NGC = "nvcr.io"
-_PROGRAM = Path(__file__).with_name("import_job.py")
+_PROGRAM = Path(onnode.__file__).with_name("import_image.py")
 _CPUS = 8  # for unpacking and squashing; on a small node, all that it has
 _LOGIN_ADVICE = {
     NGC: "for a private image, store your key with `hp secret set NGC_API_KEY`",
@@ -67,7 +68,7 @@ def choose_name(store: Store, reference: Reference, name: str | None) -> str:
 
 
 def import_image(
-    client: Client, reference: Reference, name: str | None = None, refresh: bool = False, dry_run: bool = False
+    client: JobClient, reference: Reference, name: str | None = None, refresh: bool = False, dry_run: bool = False
 ) -> str:
     """The image's path on the cluster, once it is there. `refresh` fetches a tag again that may have moved."""
     store = read_store(client, for_writing=not dry_run)
@@ -82,13 +83,13 @@ def import_image(
     under_way = [status.id for status in client.jobs(last=0) if status.name == spec.name and not status.ended]
     job = client.job(under_way[0]) if under_way else client.submit(spec)
     client.say(f"importing {reference} as {name}, in job {job.id}")
-    _see_through(client, job, reference)
+    _follow_import(client, job, reference)
     if read_store(client).require(name).reference != str(reference):
         raise HyperPodError(f"another image took the name {name} meanwhile", "run the command again")
     return path
 
 
-def _see_through(client: Client, job: Job, reference: Reference) -> None:
+def _follow_import(client: JobClient, job: Job, reference: Reference) -> None:
     log = ""
     for piece in job.follow():
         log += piece

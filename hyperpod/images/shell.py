@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from hyperpod.errors import HyperPodError
-from hyperpod.images.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.images.reference import check_name
 from hyperpod.images.resolve import resolve_image
 from hyperpod.images.store import Store, read_store
 from hyperpod.jobs import directives
 from hyperpod.jobs.checks import check_job
-from hyperpod.jobs.client import Client
+from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.placement import place
+from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.wording import size_text
@@ -59,7 +59,7 @@ def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool,
 
 
 def shell_command(
-    client: Client,
+    client: JobClient,
     container: Container,
     resources: JobSpec,
     command: Sequence[str],

@@ -4,12 +4,13 @@ import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hyperpod.config.text import closest
+from hyperpod import onnode
 from hyperpod.errors import HyperPodError
 from hyperpod.images.reference import Reference
-from hyperpod.jobs.client import Client
+from hyperpod.jobs.client import JobClient
+from hyperpod.wording import closest
 
-_ON_NODE = Path(__file__).with_name("store_on_node.py")
+_ON_NODE = Path(onnode.__file__).with_name("images.py")
 
 
 class Image(NamedTuple):
@@ -50,20 +51,20 @@ class Store(NamedTuple):
         raise HyperPodError(f"there is no image {name}", f"did you mean {guess}?" if guess else otherwise)
 
 
-def read_store(client: Client, for_writing: bool = False) -> Store:
+def read_store(client: JobClient, for_writing: bool = False) -> Store:
     reply = _ask(client, "prepare" if for_writing else "list")
     return Store(reply["folder"], reply["free"], [Image(**image) for image in reply["images"]])
 
 
-def check_unused(client: Client, image: Image) -> None:
+def check_unused(client: JobClient, image: Image) -> None:
     if jobs := _ask(client, "users", image.path):
         fix = f"wait for the end, or run `hp job cancel {' '.join(jobs)}`"
         raise HyperPodError(f"{image.name} is needed by job {', '.join(jobs)}", fix)
 
 
-def remove_image(client: Client, image: Image) -> None:
+def remove_image(client: JobClient, image: Image) -> None:
     _ask(client, "remove", image.path)
 
 
-def _ask(client: Client, verb: str, *arguments: str) -> Any:
+def _ask(client: JobClient, verb: str, *arguments: str) -> Any:
     return client.connection.call(_ON_NODE, [verb, *arguments], name="the image store")

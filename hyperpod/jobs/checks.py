@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from hyperpod.errors import UsageError
 from hyperpod.jobs import directives
 from hyperpod.jobs.quoting import PLACEHOLDER
-from hyperpod.jobs.slurm import NOTICE_JOB
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Sweep
+from hyperpod.portable.slurm import NOTICE_JOB
+from hyperpod.wording import closest
 
 MOST_CONFIGURATIONS = 10_000  # Slurm's default MaxJobCount; and each task rewrites the whole ledger
 LONGEST_COMMAND = 100_000  # the task reaches bash as one argument, and Linux allows 128 KiB
@@ -117,7 +118,6 @@ def check_sweep(sweep: Sweep) -> None:
 
 def _check_placeholders(spec: JobSpec, keys: list[str]) -> None:
     """Other braces may be awk's or Python's, so only a near miss is taken for a mistake."""
-    from hyperpod.config.text import closest
 
     used = {name for text in _texts(spec) for name in PLACEHOLDER.findall(text)}
     for name in sorted(used - set(keys)):

@@ -1,4 +1,4 @@
-"""The Python API, which the `hp` commands call too. What only submitting needs is imported only then."""
+"""Jobs, sweeps, pipelines and secrets. What only submitting needs is imported only then."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hyperpod.access import connection as access
 from hyperpod.errors import Say, quiet
-from hyperpod.jobs import slurm
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.remote import ask
 from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
 from hyperpod.jobs.status import JobStatus
+from hyperpod.portable import slurm
 from hyperpod.target import Target
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class Configuration(NamedTuple):
     exit_status: int | None
 
 
-class Client:
-    """One user's jobs on one cluster. `say` receives progress and notes."""
+class JobClient:
+    """One user's jobs on one cluster. A container's image is a path there; `Client` takes names and references too."""
 
     def __init__(
         self,
@@ -136,23 +136,4 @@ class Client:
         return partial(plan.plan_job, self._with_image(work, dry_run))
 
     def _with_image(self, spec: JobSpec, dry_run: bool) -> JobSpec:
-        if not spec.container or spec.container.image.startswith("/"):
-            return spec
-        from hyperpod.images.resolve import resolve_image
-
-        image = resolve_image(self, spec.container.image, dry_run=dry_run)
-        return replace(spec, container=replace(spec.container, image=image))
-
-
-def connect(
-    cluster: str | None = None,
-    *,
-    region: str | None = None,
-    profile: str | None = None,
-    file: str | Path | None = None,
-    user: str = access.DEFAULT_USER,
-    identity: str | Path | None = None,
-    say: Say = quiet,
-) -> Client:
-    """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
-    return Client(Target(cluster, region, profile, Path(file) if file else None), user, identity, say)
+        return spec

@@ -6,8 +6,8 @@ import shlex
 from collections.abc import Iterable
 
 from hyperpod.errors import UsageError
-from hyperpod.jobs.slurm import format_duration, parse_duration, parse_gpus
 from hyperpod.jobs.spec import JobSpec, Script
+from hyperpod.portable.slurm import format_duration, parse_duration, parse_gpus
 
 Directives = dict[str, str | None]
 

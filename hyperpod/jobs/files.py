@@ -48,7 +48,7 @@ def pipeline_schema() -> dict[str, Any]:
 
 def _read(path: Path, schema: Keys) -> dict[str, Any]:
     """The file's keys, with its paths taken from its own folder."""
-    from hyperpod.config.yamlfile import read_checked
+    from hyperpod.yamlfile.document import read_checked
 
     data = {"name": path.stem} | read_checked(path, schema)
     for keys in (data, *data.get("stages", ())):
@@ -106,7 +106,7 @@ def _script(path: Path, workdir: Path | None, read_remote: ReadRemote) -> Script
         return Script(path.name, read_remote(str(path)))
     if not path.is_file():
         raise HyperPodError(f"there is no script {path}", "to run a command, put `--` before it")
-    from hyperpod.config.text import read_text
+    from hyperpod.yamlfile.text import read_text
 
     inside = workdir and path.resolve().is_relative_to(workdir.resolve())
     name = path.resolve().relative_to(workdir.resolve()).as_posix() if workdir and inside else path.name

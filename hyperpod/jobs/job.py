@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from hyperpod.access.connection import Connection
-from hyperpod.aws.polling import polls
 from hyperpod.errors import HyperPodError, Say
 from hyperpod.jobs.remote import SlurmRefused, ask, is_outage
 from hyperpod.jobs.status import JobStatus
+from hyperpod.waiting import polls
 
 LONGEST_OUTAGE = 3600
 

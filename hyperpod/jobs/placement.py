@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hyperpod.errors import HyperPodError, UsageError
-from hyperpod.jobs import hostlist
 from hyperpod.jobs.directives import Directives, count, gpus_per_node, mebibytes
-from hyperpod.jobs.slurm import SlurmNode, format_duration, parse_duration
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
+from hyperpod.portable import hostlist
+from hyperpod.portable.slurm import SlurmNode, format_duration, parse_duration
 
 
 class NeverStarts(HyperPodError):

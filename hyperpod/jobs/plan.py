@@ -39,7 +39,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Occasion:
+class PlanContext:
     survey: Survey
     cluster: str
     stamp: str  # names this submission: the same stamp is never submitted twice
@@ -84,44 +84,44 @@ def _lasting_folder(name: str, survey: Survey) -> str:
     return f"{survey.results}/{name if slug(name) == name else f'{slug(name)}-{_digest(name, 6)}'}"
 
 
-def plan_job(spec: JobSpec, occasion: Occasion) -> Plan:
+def plan_job(spec: JobSpec, context: PlanContext) -> Plan:
     name = job_name(spec)
-    folder = f"{occasion.survey.results}/{slug(name)}-{occasion.stamp}"
-    return _plan(name, [_run(spec, name, folder, folder, folder, occasion.survey)], spec.notify, occasion)
+    folder = f"{context.survey.results}/{slug(name)}-{context.stamp}"
+    return _plan(name, [_run(spec, name, folder, folder, folder, context.survey)], spec.notify, context)
 
 
-def plan_pipeline(pipeline: Pipeline, occasion: Occasion) -> Plan:
+def plan_pipeline(pipeline: Pipeline, context: PlanContext) -> Plan:
     name = full_name(pipeline.tag, pipeline.name)
-    root = _lasting_folder(name, occasion.survey)
-    folder = f"{root}/run-{occasion.stamp}"
+    root = _lasting_folder(name, context.survey)
+    folder = f"{root}/run-{context.stamp}"
     runs: list[Run] = []
     for stage in pipeline.stages:
         own = f"{folder}/stage-{stage.name}"
         try:
             run = _run(
-                replace(stage, workdir=pipeline.workdir), f"{name}-{stage.name}", folder, own, root, occasion.survey
+                replace(stage, workdir=pipeline.workdir), f"{name}-{stage.name}", folder, own, root, context.survey
             )
         except HyperPodError as error:
             raise type(error)(f"stage {stage.name}: {error.message}", error.fix) from None
         if runs and "dependency" in run.placement.directives:
             raise UsageError(f"stage {stage.name} has its own --dependency", "only the first stage can have one")
         runs.append(run._replace(exports={"HP_PIPELINE_DIR": root}))
-    return _plan(name, runs, pipeline.notify, occasion)
+    return _plan(name, runs, pipeline.notify, context)
 
 
 def sweep_folder(sweep: Sweep, survey: Survey) -> str:
     return _lasting_folder(job_name(sweep.job), survey)
 
 
-def plan_sweep(sweep: Sweep, occasion: Occasion, keep_done: bool = False) -> Plan:
-    name, root = job_name(sweep.job), sweep_folder(sweep, occasion.survey)
-    folder = f"{root}/run-{occasion.stamp}"
+def plan_sweep(sweep: Sweep, context: PlanContext, keep_done: bool = False) -> Plan:
+    name, root = job_name(sweep.job), sweep_folder(sweep, context.survey)
+    folder = f"{root}/run-{context.stamp}"
     as_text = ({key: str(value) for key, value in values.items()} for values in sweep.configurations)
     configurations = {_configuration_folder(values): values for values in as_text}
     variables = {key: variable_of(key) for key in sweep.configurations[0]}
     spec = replace(sweep.job, sbatch=(*sweep.job.sbatch, f"--array=0-{len(configurations) - 1}%{sweep.parallel}"))
-    run = _run(spec, name, folder, folder, root, occasion.survey)._replace(variables=variables)
-    plan = _plan(name, [run], spec.notify, occasion)
+    run = _run(spec, name, folder, folder, root, context.survey)._replace(variables=variables)
+    plan = _plan(name, [run], spec.notify, context)
     tasks = [
         {"HP_CONFIGURATION": key, **{variables[name]: value for name, value in values.items()}}
         for key, values in configurations.items()
@@ -157,8 +157,8 @@ def _run(spec: JobSpec, name: str, submission: str, folder: str, root: str, surv
     return Run(spec, name, place(spec, asked, survey), submission, folder, root, cwd, script, mounts)
 
 
-def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion) -> Plan:
-    first, survey = runs[0], occasion.survey
+def _plan(name: str, runs: Sequence[Run], notify: str | None, context: PlanContext) -> Plan:
+    first, survey = runs[0], context.survey
     files, needs, jobs = {}, {}, []
     for run in runs:
         files[posixpath.relpath(f"{run.folder}/job.sbatch", run.submission)] = render_job(run)
@@ -175,7 +175,7 @@ def _plan(name: str, runs: Sequence[Run], notify: str | None, occasion: Occasion
     if notify:
         files["notice.sbatch"] = render_notice(first, _notice_directives(first, survey))
         secret = webhook_secret(notify)
-        notice = {"cluster": occasion.cluster} | ({"secret": secret} if secret else {"topic": notify})
+        notice = {"cluster": context.cluster} | ({"secret": secret} if secret else {"topic": notify})
         secrets += [secret] if secret else []
     notes = list(dict.fromkeys(note for run in runs for note in run.placement.notes))
     if survey.results.startswith(f"{survey.home}/"):

@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hyperpod.access.connection import Connection, Unreachable
+from hyperpod.access.connection import Connection
+from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError
 
-_HERE = Path(__file__).parent
+_HERE = Path(__file__).parents[1]
 
 
 class Refused(HyperPodError):
@@ -22,12 +23,11 @@ class SlurmRefused(Refused):
 
 @cache
 def _sources() -> dict[str, bytes]:
-    modules = [_HERE / "hostlist.py", _HERE / "slurm.py", *sorted(_HERE.glob("onnode/*.py"))]
+    modules = sorted([*_HERE.glob("portable/*.py"), *_HERE.glob("onnode/*.py"), *_HERE.glob("onnode/jobs/*.py")])
     return {
-        "__main__.py": b"from hyperpod.jobs.onnode.commands import main\nmain()\n",
+        "__main__.py": b"from hyperpod.onnode.commands import main\nmain()\n",
         "hyperpod/__init__.py": b"",
-        "hyperpod/jobs/__init__.py": b"",
-        **{f"hyperpod/jobs/{path.relative_to(_HERE)}": path.read_bytes() for path in modules},
+        **{f"hyperpod/{path.relative_to(_HERE)}": path.read_bytes() for path in modules},
     }
 
 

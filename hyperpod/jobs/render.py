@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from hyperpod.errors import UsageError
 from hyperpod.jobs.directives import Directives
-from hyperpod.jobs.onnode import FAILURES
 from hyperpod.jobs.placement import Placement
 from hyperpod.jobs.quoting import directive, quote, shell_text, word
-from hyperpod.jobs.slurm import NOTICE_JOB, SLURM_BIN
 from hyperpod.jobs.spec import JobSpec
+from hyperpod.onnode.jobs import FAILURES
+from hyperpod.portable.slurm import NOTICE_JOB, SLURM_BIN
 
 CONTAINER_PROOF = "/.hp-run"  # where a container, and no host, has the run folder
 _LAUNCHERS = re.compile(r"(?<![\w.-])(srun|mpirun|mpiexec)(?![\w.-])")

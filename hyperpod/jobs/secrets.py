@@ -4,10 +4,10 @@ from pathlib import PurePosixPath
 
 from hyperpod.access.connection import Connection
 from hyperpod.aws.session import is_denied
-from hyperpod.data.links import live_links
 from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.jobs.checks import check_variable
 from hyperpod.jobs.remote import ask
+from hyperpod.storage import live_links
 
 LONGEST = 64 * 1024
 

@@ -64,7 +64,7 @@ class JobStatus(NamedTuple):
         return ", ".join(f"{count} {state.lower()}" for state, count in sorted(self.tasks.items()))
 
     def __str__(self) -> str:
-        from hyperpod.jobs.onnode.states import ending
+        from hyperpod.onnode.jobs.states import ending
 
         if self.exit_status is not None:
             words = ending(self.state, self.exit_status)

@@ -14,25 +14,26 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.access.connection import Connection, Unreachable
-from hyperpod.access.files import digest, folder
-from hyperpod.aws.clusters import describe_cluster
-from hyperpod.config.text import replace_file
+from hyperpod.access.connection import Connection
+from hyperpod.access.ssm import Unreachable
+from hyperpod.aws.cluster import describe_cluster
 from hyperpod.errors import HyperPodError, Say
+from hyperpod.files import replace_file
+from hyperpod.home import digest, folder
 from hyperpod.jobs.checks import WEBHOOK
 from hyperpod.jobs.placement import NeverStarts
-from hyperpod.jobs.plan import Occasion, Plan, webhook_secret
+from hyperpod.jobs.plan import Plan, PlanContext, webhook_secret
 from hyperpod.jobs.remote import Refused, ask, is_outage
 from hyperpod.jobs.survey import Survey
 
-Planner = Callable[[Occasion], Plan]
+Planner = Callable[[PlanContext], Plan]
 LARGEST_INLINE = 1 << 20  # SSM carries 0.6 MiB a second; more goes through S3
 RESEND_PAUSES = (0.2, 1, 3)
 UNCONFIRMED_SECONDS = 3600
 
 
 def _local(connection: Connection, name: str) -> Path:
-    return folder("jobs") / f"{connection.directory.cluster_id}-{connection.user}-{name}"
+    return folder("jobs") / f"{connection.roster.cluster_id}-{connection.user}-{name}"
 
 
 def _keep(connection: Connection, reply: dict[str, Any]) -> Survey:
@@ -101,7 +102,7 @@ def _make_plan(
 ) -> tuple[Plan, Survey]:
     if kept:
         with suppress(HyperPodError):  # nothing is refused on the word of an old survey
-            plan = planner(Occasion(kept, connection.target.name, stamp))
+            plan = planner(PlanContext(kept, connection.target.name, stamp))
             if not plan.waits_for_repair and not _missing_secrets(plan, kept):
                 return plan, kept
     survey = fresh_survey(connection)
@@ -122,13 +123,13 @@ def _plan_afresh(connection: Connection, planner: Planner, stamp: str, survey: S
     """When nodes are short, AWS is asked whether a group is paused: the cluster itself cannot be sure."""
     target = connection.target
     with suppress(NeverStarts):
-        if not (plan := planner(Occasion(survey, target.name, stamp))).waits_for_repair:
+        if not (plan := planner(PlanContext(survey, target.name, stamp))).waits_for_repair:
             return plan
     groups = describe_cluster(target.aws, target.name)["InstanceGroups"]
     empty = {
         group["InstanceGroupName"]: group.get("InstanceType", "") for group in groups if not group.get("TargetCount")
     }
-    return planner(Occasion(survey._replace(empty_groups=empty), target.name, stamp))
+    return planner(PlanContext(survey._replace(empty_groups=empty), target.name, stamp))
 
 
 def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:
@@ -136,7 +137,7 @@ def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | 
         return {"code": base64.b64encode(code).decode(), "uploaded": None}
     import tempfile
 
-    from hyperpod.access.transfer import upload
+    from hyperpod.access.copy import upload
 
     with tempfile.NamedTemporaryFile(suffix=".tar.gz") as file:
         file.write(code)

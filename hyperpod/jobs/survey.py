@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hyperpod.aws.instances import InstanceFacts, instance_facts
-from hyperpod.jobs.slurm import SlurmNode
+from hyperpod.config.instances import InstanceFacts, instance_facts
+from hyperpod.portable.slurm import SlurmNode
 
 
 class Partition(NamedTuple):

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from hyperpod.config.text import closest
+from hyperpod import onnode
 from hyperpod.errors import HyperPodError
-from hyperpod.jobs.client import Client
+from hyperpod.jobs.client import JobClient
 from hyperpod.recipes.launchers import REPOSITORY, V1, V2, Launcher, launcher_for
+from hyperpod.wording import closest
 
 CACHE = ".cache/hyperpod-kit"  # in the user's shared home
-_ON_NODE = Path(__file__).with_name("launcher_on_node.py")
+_ON_NODE = Path(onnode.__file__).with_name("launcher.py")
 
 
 class Recipe(NamedTuple):
@@ -51,7 +52,7 @@ class Recipe(NamedTuple):
 class Installation(NamedTuple):
     """One launcher in one user's shared home."""
 
-    client: Client
+    client: JobClient
     launcher: Launcher
     home: str
 
@@ -80,6 +81,6 @@ class Installation(NamedTuple):
         return found[0]
 
 
-def all_recipes(client: Client, home: str) -> list[Recipe]:
+def all_recipes(client: JobClient, home: str) -> list[Recipe]:
     found = (recipe for launcher in (V1, V2) for recipe in Installation(client, launcher, home).recipes()[1])
     return [recipe for recipe in found if recipe.is_supported]

@@ -14,7 +14,7 @@ _BEGIN, _END = f"{MARK}: begin", f"{MARK}: end"
 _COMMANDS = ("train_cmd", "cuda_cmd", "decode_cmd", "mkgraph_cmd")
 
 
-class Partition(NamedTuple):
+class PartitionSize(NamedTuple):
     name: str
     nodes: int
     fewest_gpus: int  # on any of its nodes
@@ -24,19 +24,19 @@ class Partition(NamedTuple):
 
 
 class Stages(NamedTuple):
-    cpu: Partition
-    single_gpu: Partition | None
-    multi_gpu: Partition | None  # several GPUs or several nodes
+    cpu: PartitionSize
+    single_gpu: PartitionSize | None
+    multi_gpu: PartitionSize | None  # several GPUs or several nodes
 
 
-def partitions(survey: Survey) -> list[Partition]:
+def partitions(survey: Survey) -> list[PartitionSize]:
     found = []
     for name, partition in survey.partitions.items():
         nodes = [node for node in survey.nodes if name in node.partitions and node.reason != "login node"]
         gpus = [gpus_on(node, survey) for node in nodes]
         if nodes and partition.state == "up":
             has_gres, has_memory = any(node.gpus for node in nodes), all(node.memory_mib > 1 for node in nodes)
-            found.append(Partition(name, len(nodes), min(gpus), max(gpus), has_gres, has_memory))
+            found.append(PartitionSize(name, len(nodes), min(gpus), max(gpus), has_gres, has_memory))
     return found
 
 
@@ -50,7 +50,7 @@ def choose_stages(
     with_gpus = [partition for partition in known if partition.fewest_gpus]
     with_gpus = with_gpus or [partition for partition in known if partition.has_gres]
 
-    def named(name: str, choices: list[Partition], kind: str) -> Partition:
+    def named(name: str, choices: list[PartitionSize], kind: str) -> PartitionSize:
         if not (found := [partition for partition in choices if partition.name == name]):
             fix = f"choose from {', '.join(partition.name for partition in choices) or 'none: add GPU workers'}"
             raise HyperPodError(f"{name!r} is not a partition with {kind}", fix)

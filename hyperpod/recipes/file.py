@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hyperpod.config.yamlfile import check_document, in_file_order, read_document
 from hyperpod.errors import Finding, refuse_errors
 from hyperpod.jobs.plan import full_name, slug
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.recipes.launchers import DEVICES, NODES, SHARD_DEGREE, launcher_for
+from hyperpod.yamlfile.document import check_document, in_file_order, read_document
 
 _SCHEMA = Path(__file__).with_name("recipe.schema.json")
 _JOB_KEYS = ("name", "tag", "partition", "time", "include_nodes", "exclude_nodes", "secrets", "resume", "notify")

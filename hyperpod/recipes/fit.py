@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hyperpod.errors import Finding, HyperPodError
-from hyperpod.jobs import hostlist
-from hyperpod.jobs.slurm import SlurmNode
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
+from hyperpod.portable import hostlist
+from hyperpod.portable.slurm import SlurmNode
 from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
-from hyperpod.images.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.images.resolve import future_path, resolve_image
-from hyperpod.jobs.client import Client
+from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.job import Job
+from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 from hyperpod.recipes import hydra
@@ -115,7 +115,7 @@ class Launch:
         return list(dict.fromkeys([self.survey.shared, *(top for top in tops if top != self.survey.shared)]))
 
 
-def plan_launch(client: Client, run: RecipeRun, dry_run: bool = False) -> Launch:
+def plan_launch(client: JobClient, run: RecipeRun, dry_run: bool = False) -> Launch:
     """Refuse all that can be known to fail, having changed nothing. A dry run only warns of missing data."""
     survey = client.survey()
     # What is wrong with any job is said in the words of jobs: no workers, no such partition or node, a bad time.
@@ -157,7 +157,7 @@ def check_launch(launch: Launch, missing: list[str], dry_run: bool) -> Iterator[
         yield Finding.error("`resume` acts at the time limit, and this recipe has none", "add `time:`")
 
 
-def start_launch(client: Client, launch: Launch) -> Job:
+def start_launch(client: JobClient, launch: Launch) -> Job:
     has_token = TOKEN in client.secrets()
     if launch.needs_token and not has_token:
         raise HyperPodError(f"{launch.model} needs a Hugging Face token", f"run `hp secret set {TOKEN}`")

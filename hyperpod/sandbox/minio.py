@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
-from hyperpod.aws.polling import polls
 from hyperpod.errors import Say
 from hyperpod.sandbox.tools import PEERS
+from hyperpod.waiting import polls
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def _furnish(sandbox: Sandbox, data: dict[str, Any], cluster: Cluster) -> None:
         return
     import boto3
 
-    def client(service: str) -> Any:
+    def client(service: Any) -> Any:
         return boto3.Session("sandbox", "sandbox").client(service, cluster.region, endpoint_url=sandbox.url)
 
     for bucket in buckets:

@@ -1,1 +1,1 @@
-"""Bringing a cluster's Pulumi stack up and down safely."""
+"""Driving Pulumi: the project beside a cluster file, its runs, and recovery after a killed one."""

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperpod.config.identity import read_identity
+from hyperpod.deployment import teardown
+from hyperpod.deployment.identity import Deployment
 from hyperpod.errors import HyperPodError, Say
-from hyperpod.stack import teardown
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.progress import Progress
+from hyperpod.stack.events import EventReporter
 from hyperpod.stack.project import open_project
 from hyperpod.stack.pulumi_cli import Pulumi
 from hyperpod.stack.recovery import State, deployment_of, read_state, recover, refuse_another_run
@@ -35,7 +35,7 @@ class Stack:
 
     def up(self, say: Say) -> None:
         recover(self.pulumi, self.state, say)
-        self.pulumi.operate("up", on_event=Progress(say))
+        self.pulumi.operate("up", on_event=EventReporter(say))
 
     def check_identity(self) -> None:
         deployment, named = self.deployment, read_identity(self.file)
@@ -46,10 +46,10 @@ class Stack:
                 "put the old name and region back, then run `hp down` again",
             )
 
-    def down(self, say: Say, choices: teardown.Choices) -> None:
+    def down(self, say: Say, permits: teardown.Permits) -> None:
         if deployment := self.deployment:
             if self.state.interrupted:
                 refuse_another_run(self.pulumi, self.state)
-            teardown.secure(deployment, say, choices)
+            teardown.make_deletable(deployment, say, permits)
             recover(self.pulumi, self.state, say)
-        self.pulumi.operate("destroy", on_event=Progress(say))
+        self.pulumi.operate("destroy", on_event=EventReporter(say))

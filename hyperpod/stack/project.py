@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 from hyperpod.config.identity import read_identity
-from hyperpod.config.text import read_text, replace_file
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replace_file
 from hyperpod.stack import pulumi_cli
 from hyperpod.stack.pulumi_cli import Pulumi, PulumiError
 from hyperpod.target import DEFAULT_FILE
+from hyperpod.yamlfile.text import read_text
 
 _PROGRAM_MODULE = "hyperpod.infra.program"
 _PROJECT = "name: hyperpod\ndescription: A Slurm cluster on HyperPod\nruntime:\n  name: python\n"

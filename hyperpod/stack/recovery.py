@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hyperpod import names
+from hyperpod.aws.inventory import Inventory, Resource
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.removal import delete_resources
 from hyperpod.errors import Say
-from hyperpod.stack.deployment import Deployment
-from hyperpod.stack.inventory import Inventory, Resource
 from hyperpod.stack.pulumi_cli import Pulumi
-from hyperpod.stack.sweep import sweep
 
 _SIZE = "pulumi-python:dynamic/hyperpod:FileSystemSize"
 _CLAIM = "pulumi-python:dynamic/hyperpod:Claim"
@@ -72,5 +72,5 @@ def recover(pulumi: Pulumi, state: State, say: Say) -> None:
         return
     refuse_another_run(pulumi, state)  # what that one is creating would look like a stray
     say("Putting Pulumi's state right after a run that did not finish")
-    sweep(deployment, read_state(pulumi).strays(deployment.inventory()), say)
+    delete_resources(deployment, read_state(pulumi).strays(deployment.inventory()), say)
     pulumi.operate("refresh", "--clear-pending-creates")

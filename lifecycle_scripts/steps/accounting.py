@@ -79,7 +79,7 @@ def _local_sql(statements: str) -> str:
 
 
 def _remote_sql(settings: Settings, statements: str) -> str:
-    from ..logins import read_login
+    from ..secrets_manager import read_login
 
     user, password = read_login(settings.database_secret)  # each time: it may be rotating just now
     host, _, port = settings.database_endpoint.partition(":")

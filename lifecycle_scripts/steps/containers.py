@@ -36,15 +36,15 @@ WantedBy=multi-user.target
 
 def place_storage(node: Node) -> None:
     found = {"docker": shutil.which("docker"), "enroot": shutil.which("enroot"), "pyxis": find_plugin()}
-    node.status.lacks = [name for name, path in found.items() if not path]
-    if node.status.lacks:
-        node.say(f"this node's image lacks {', '.join(node.status.lacks)}")
+    node.report.lacks = [name for name, path in found.items() if not path]
+    if node.report.lacks:
+        node.say(f"this node's image lacks {', '.join(node.report.lacks)}")
     try:
         wait_for("dlami-nvme to mount the instance's disks", _nvme_settled, 180)
     except StepError as error:
         node.warn(str(error))
     disk = next((path for path in (NVME, VOLUME) if os.path.ismount(path)), ROOT_DISK)
-    node.status.container_storage = str(disk)
+    node.report.container_storage = str(disk)
     node.say(f"containers are stored under {disk}")
     folders = " ".join(f"{disk}/enroot/{name}" for name in ENROOT_FOLDERS)
     folders += "" if disk == ROOT_DISK else f" {disk}/tmp"  # scratch space for jobs

@@ -35,7 +35,7 @@ def join_directory(node: Node) -> None:
     if not (ldap := node.settings.ldap):
         return _leave()
     from ..ldap import check_bind  # TLS and HTTP are slow to import, and most clusters need neither
-    from ..logins import read_login
+    from ..secrets_manager import read_login
 
     _, password = read_login(ldap.bind_secret)
     certificate = INSTALLED / ldap.certificate if ldap.certificate else PUBLIC_AUTHORITIES

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from ..node import Node
+from ..report import Report
 from ..settings import MOUNT
-from ..status import Status
 from ..systemd import every_minute
 
 SHARED = 0o1777
@@ -22,8 +22,8 @@ LINK_SECONDS = 3 * 3600
 def share_folders(node: Node) -> None:
     for name in node.settings.shared_folders:
         if create(MOUNT / name.lstrip("/")) or node.settings.fsx_is_ours:
-            node.status.shared_since.setdefault(name, time.time())
-    mend(node.status.shared_since)
+            node.report.shared_since.setdefault(name, time.time())
+    mend(node.report.shared_since)
     every_minute("hyperpod-kit-folders", "Keep new linked folders writable", "steps.folders", wanted=True)
 
 
@@ -46,4 +46,4 @@ def mend(shared_since: dict[str, float]) -> None:
 
 
 if __name__ == "__main__":
-    mend(Status.load().shared_since)
+    mend(Report.load().shared_since)

@@ -17,12 +17,12 @@ from ..settings import INSTALLED, Hook
 
 def run_hook(hook: Hook, node: Node) -> None:
     digest = node.settings.files[hook.file]
-    if digest in node.status.hooks:  # a user's script need not be safe to run twice
+    if digest in node.report.hooks:  # a user's script need not be safe to run twice
         return node.say("has already run on this node")
-    variables = {"HP_CLUSTER": node.settings.cluster, "HP_ROLE": node.role, "HP_GROUP": node.status.group}
+    variables = {"HP_CLUSTER": node.settings.cluster, "HP_ROLE": node.role, "HP_GROUP": node.report.group}
     execute(INSTALLED / hook.file, os.environ | variables, hook.timeout_seconds, node)
-    node.status.hooks.append(digest)
-    return node.status.save()
+    node.report.hooks.append(digest)
+    return node.report.save()
 
 
 def interpreter(first_line: bytes) -> list[str]:

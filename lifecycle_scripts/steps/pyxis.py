@@ -27,7 +27,7 @@ def load_once(node: Node) -> None:
     if find_plugin() and (problem := _problem()):
         # Without the plugin, container flags are refused. With a broken one, so is every job.
         write_file(PLUGSTACK, with_pyxis(lines, ""))
-        node.status.lacks.append("pyxis")
+        node.report.lacks.append("pyxis")
         node.warn(f"pyxis does not load, so container jobs will be refused: {problem}")
     node.slurm_changed |= read_file(PLUGSTACK) != before
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hyperpod.access.directory import Directory, Node, numbered
+from hyperpod.access.roster import Node, Roster, numbered
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +10,7 @@ def own_files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def make_directory():
+def make_roster():
     def make(name="ml", region="us-west-2", account="111111111111", login="Running"):
         nodes = [
             Node("i-0000000a", "gpu", "worker", "ip-10-0-0-10", "Running"),
@@ -21,6 +21,6 @@ def make_directory():
         ]
         roles = {node.group: node.role for node in nodes} | {"paused": "worker"}
         arn = f"arn:aws:sagemaker:{region}:{account}:cluster/{name.replace('-', '').ljust(12, '0')}"
-        return Directory(name, arn, "InService", roles, numbered(nodes))
+        return Roster(name, arn, "InService", roles, numbered(nodes))
 
     return make

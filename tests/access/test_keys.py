@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from hyperpod.access.files import socket_folder
 from hyperpod.access.keys import choose_key
+from hyperpod.access.openssh import socket_folder
 from hyperpod.errors import HyperPodError
 
 

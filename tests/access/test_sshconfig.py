@@ -14,11 +14,11 @@ OWN = b"# caf\xe9\r\nHost work\r\n  User me  \r\n\r\nHost *\r\n  StrictHostKeyCh
 
 
 @pytest.fixture
-def add(monkeypatch, make_directory):
+def add(monkeypatch, make_roster):
     def add_cluster(name, region="us-west-2", account="111111111111"):
         target = Target(name, region)
         target.aws.identity = {"Account": account}
-        monkeypatch.setattr(sshconfig, "look_up", lambda _: remember(target, make_directory(name, region, account)))
+        monkeypatch.setattr(sshconfig, "look_up", lambda _: remember(target, make_roster(name, region, account)))
         entry = plan_entry(target, "ubuntu", None)
         write_entry(entry)
         return target, entry.hosts[0]

@@ -25,11 +25,11 @@ def plugin(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def place(make_directory):
+def place(make_roster):
     reply = {"SessionId": "x", "TokenValue": "secret-token", "StreamUrl": "ws://127.0.0.1:9"}
     client = SimpleNamespace(start_session=lambda **request: reply, meta=SimpleNamespace(endpoint_url="endpoint"))
-    directory = make_directory()
-    return SimpleNamespace(client=lambda *_: client, profile=None), directory, directory.one(None)
+    roster = make_roster()
+    return SimpleNamespace(client=lambda *_: client, profile=None), roster, roster.one(None)
 
 
 def test_banners_and_a_late_complaint_are_not_output(plugin, place):

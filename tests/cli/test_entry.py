@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hyperpod.cli import access, entry, login
+from hyperpod.cli import access, entry
+from hyperpod.cli import ssh as login
 
 WORDS = ["gpu/2", "--", "--cluster", "--region", "--profile", "-f", "-l", "--user", "-i", "--identity", "-t", "a b"]
 

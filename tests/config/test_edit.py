@@ -1,8 +1,8 @@
 import pytest
 
 from hyperpod.config.edit import with_count
-from hyperpod.config.text import replace_file
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replace_file
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from hyperpod.config import rules, users
 from hyperpod.config.load import check_data, check_file, check_text, cluster_schema, load_cluster, parse_cluster
 from hyperpod.config.model import Hook, Link, Network, User
 from hyperpod.config.subnets import PREFIX_LENGTHS, addresses_needed, plan_subnets
-from hyperpod.config.yamlfile import parse_document
 from hyperpod.errors import FindingsError
+from hyperpod.yamlfile.document import parse_document
 
 BASE = """\
 name: t

@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperpod.cli.meter import progress_line
-from hyperpod.data.links import LiveLink, read_association
-from hyperpod.data.listing import Object
+from hyperpod.data.counts import count_states
 from hyperpod.data.lustre import LustreFile
 from hyperpod.data.places import cluster_path, layers_in
-from hyperpod.data.posix import Owner, posix_headers, read_posix
-from hyperpod.data.progress import Progress
-from hyperpod.data.status import standing
 from hyperpod.data.tree import exclusion, is_excluded, is_path
-from hyperpod.data.url import S3Url
 from hyperpod.errors import UsageError
+from hyperpod.portable.posix import Owner, posix_headers, read_posix
+from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Progress
+from hyperpod.s3.listing import Object
+from hyperpod.storage import LiveLink, read_association
 
 LINKS = [LiveLink("/fsx/data", "s3://one/", False), LiveLink("/fsx/team/out", "s3://two/p/", True)]
 
@@ -79,12 +79,12 @@ def test_each_file_is_counted_by_its_state():
     flags = {"cold": (2, 0xD), "warm": (4, 0x9), "dirty": (8, 0xB), "new": (16, 0), "renamed": (32, 0x9)}
     files = [LustreFile(path, *rest) for path, rest in flags.items()] + [LustreFile("outdated", 64, 0xD)]
     listed = {path: Object(path, size, "", 50) for path, size in objects.items()}
-    assert standing(listed, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
+    assert count_states(listed, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
 
 
 @pytest.mark.parametrize(("flags", "written", "pending"), [(0x9, 60, 1), (0x9, 50, 0), (0xD, 60, 0)])
 def test_a_checkpoint_renamed_over_an_older_one_of_its_size_waits_for_export(flags, written, pending):
-    assert standing({"f": Object("f", 4, "", 50)}, [LustreFile("f", 4, flags, written)]).unexported.files == pending
+    assert count_states({"f": Object("f", 4, "", 50)}, [LustreFile("f", 4, flags, written)]).unexported.files == pending
 
 
 def test_the_bar_shows_rate_and_time_left_in_80_columns():

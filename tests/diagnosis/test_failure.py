@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
-from hyperpod.diagnosis import logs
+from hyperpod.aws import logs
 from hyperpod.diagnosis.failure import explain_failure
 from hyperpod.diagnosis.setup_log import judge
 

@@ -37,7 +37,7 @@ def idle_check_past_the_limit(cluster):
     """Two checks in a row, as the timer runs them, with a limit that the time between them exceeds."""
     program = (
         "from lifecycle_scripts.idle import *; settings = load_settings()._replace(idle_minutes=1e-9); "
-        "print([check(settings, Aws(settings.region)) for _ in range(2)][-1])"
+        "print([check(settings, RoleClient(settings.region)) for _ in range(2)][-1])"
     )
     return " ".join(slurm(cluster, f"cd /opt/hyperpod-kit; python3 -c '{program}'"))
 

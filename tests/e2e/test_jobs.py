@@ -15,7 +15,8 @@ import pytest
 import hyperpod
 from hyperpod import JobSpec
 from hyperpod.access import openssh
-from hyperpod.access.connection import Connection, Unreachable
+from hyperpod.access.connection import Connection
+from hyperpod.access.ssm import Unreachable
 
 EXAMPLES = Path(__file__).parents[2] / "examples/jobs"
 

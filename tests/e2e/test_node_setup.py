@@ -5,8 +5,8 @@ import json
 import pytest
 
 from hyperpod.errors import HyperPodError
+from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
 from hyperpod.sandbox.nodes.machine import machines
-from hyperpod.stack.node_setup import apply_setup, outdated_nodes
 from hyperpod.target import Target
 
 CLUSTER = """\

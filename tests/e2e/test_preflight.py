@@ -5,12 +5,12 @@ import secrets
 
 import pytest
 
-from hyperpod.aws.cost import estimate
-from hyperpod.aws.preflight import preflight
 from hyperpod.aws.session import Aws
-from hyperpod.aws.zones import choose_zone
 from hyperpod.config.load import parse_cluster
+from hyperpod.cost.estimate import estimate
 from hyperpod.names import CLUSTER_TAG
+from hyperpod.preflight.checks import preflight
+from hyperpod.preflight.zones import choose_zone
 from hyperpod.sandbox.cloud.workshop import build_workshop
 
 G6E = "ml.g6e.12xlarge"

@@ -1,14 +1,14 @@
 import pytest
 
-from hyperpod.jobs.plan import Occasion
-from hyperpod.jobs.slurm import SlurmNode
+from hyperpod.jobs.plan import PlanContext
 from hyperpod.jobs.survey import Partition, Survey
+from hyperpod.portable.slurm import SlurmNode
 
 GROUPS = {"g": ("ml.g6e.12xlarge", 3, 4), "p": ("ml.p5.48xlarge", 2, 8), "c": ("ml.c5.4xlarge", 1, 0)}
 
 
 @pytest.fixture(scope="session")
-def occasion():
+def context():
     """A cluster as HyperPod lays it out: g1-g3, p1-p2 and c1, each in `dev` and in its type's partition."""
 
     def make(gres="untyped", groups="gpc", **changes):
@@ -32,6 +32,6 @@ def occasion():
             secrets=["HF_TOKEN"],
             digest=0,
         )
-        return Occasion(survey._replace(**changes), "llama", "20270102-030405-abcdef")
+        return PlanContext(survey._replace(**changes), "llama", "20270102-030405-abcdef")
 
     return make

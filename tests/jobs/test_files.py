@@ -35,12 +35,12 @@ def test_flags_override_a_file_whose_paths_start_from_its_folder(file, tmp_path)
     assert (spec.name, spec.workdir, spec.nodes, spec.env) == ("work", tmp_path, 3, {"A": "1", "B": "3"})
 
 
-def test_scripts_of_one_name_from_outside_the_workdir_stay_apart(file, tmp_path, occasion):
+def test_scripts_of_one_name_from_outside_the_workdir_stay_apart(file, tmp_path, context):
     for stage in ("a", "b"):
         (tmp_path / stage).mkdir()
         file(f"echo {stage}", f"{stage}/run.sh")
     path = file("workdir: src\nstages: [{name: a, script: a/run.sh}, {name: b, script: b/run.sh}]")
-    files = plan_pipeline(hyperpod.load_pipeline(path), occasion()).files
+    files = plan_pipeline(hyperpod.load_pipeline(path), context()).files
     assert (files["stage-a/run.sh"], files["stage-b/run.sh"]) == ("echo a\n", "echo b\n")
 
 
@@ -55,10 +55,10 @@ def test_each_entry_of_a_list_runs_with_the_whole_grid(file):
     assert [c["m"] + c["s"] for c in sweep.configurations] == ["a1", "a2", "b1", "b2"]
 
 
-def test_a_configuration_keeps_its_folder_when_the_grid_grows_or_is_reordered(occasion):
+def test_a_configuration_keeps_its_folder_when_the_grid_grows_or_is_reordered(context):
     def folders(**axes):
         sweep = hyperpod.Sweep(hyperpod.JobSpec("x", name="s"), hyperpod.grid(**axes))
-        return set(plan_sweep(sweep, occasion()).sweep["configurations"])
+        return set(plan_sweep(sweep, context()).sweep["configurations"])
 
     assert folders(lr=["a/b", "a b"], seed=[1]) < folders(seed=range(3), lr=["a b", "a/b"])
     assert len(folders(lr=["a/b", "a b"])) == 2

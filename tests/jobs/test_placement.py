@@ -9,9 +9,9 @@ from hyperpod.jobs.survey import Partition
 G, P = "ml.g6e.12xlarge", "ml.p5.48xlarge"
 
 
-def placed(occasion, cluster, job):
+def placed(context, cluster, job):
     spec = JobSpec(["true"], **job)
-    return place(spec, of_spec(spec), occasion(**cluster).survey)
+    return place(spec, of_spec(spec), context(**cluster).survey)
 
 
 def script(options):
@@ -37,8 +37,8 @@ def script(options):
         ({}, script("-w g[1-2]"), {"nodelist": "g[1-2]"}),
     ],
 )
-def test_requests_become_options_that_every_slurm_accepts(occasion, cluster, job, directives):
-    assert placed(occasion, cluster, job).directives == directives
+def test_requests_become_options_that_every_slurm_accepts(context, cluster, job, directives):
+    assert placed(context, cluster, job).directives == directives
 
 
 @pytest.mark.parametrize(
@@ -68,24 +68,24 @@ def test_requests_become_options_that_every_slurm_accepts(occasion, cluster, job
         ({}, script("-N 2 --gpus=20"), "needs 10 GPUs"),
     ],
 )
-def test_what_could_never_start_is_refused_with_the_cause(occasion, cluster, job, cause):
+def test_what_could_never_start_is_refused_with_the_cause(context, cluster, job, cause):
     with pytest.raises(HyperPodError, match=cause):
-        placed(occasion, cluster, job)
+        placed(context, cluster, job)
 
 
-def test_a_paused_groups_nodes_do_not_count_while_slurm_still_lists_them(occasion):
-    nodes = [node._replace(state="down") for node in occasion(groups="g").survey.nodes]
+def test_a_paused_groups_nodes_do_not_count_while_slurm_still_lists_them(context):
+    nodes = [node._replace(state="down") for node in context(groups="g").survey.nodes]
     with pytest.raises(HyperPodError, match="paused or scaled to zero"):
-        placed(occasion, {"groups": "", "nodes": nodes}, {})
+        placed(context, {"groups": "", "nodes": nodes}, {})
 
 
-def test_taking_whole_nodes_for_want_of_gres_is_said(occasion):
-    assert "whole GPU nodes" in placed(occasion, {"gres": None}, {"gpus": 1}).notes[0]
+def test_taking_whole_nodes_for_want_of_gres_is_said(context):
+    assert "whole GPU nodes" in placed(context, {"gres": None}, {"gpus": 1}).notes[0]
 
 
-def test_a_drained_node_is_waited_for_but_a_login_node_never_counts(occasion):
-    nodes = occasion(groups="p").survey.nodes
+def test_a_drained_node_is_waited_for_but_a_login_node_never_counts(context):
+    nodes = context(groups="p").survey.nodes
     drained = {"nodes": [nodes[0], nodes[1]._replace(state="drained", reason="disk")]}
-    assert "p2 (disk)" in placed(occasion, drained, {"nodes": 2}).notes[0]
+    assert "p2 (disk)" in placed(context, drained, {"nodes": 2}).notes[0]
     with pytest.raises(HyperPodError, match="has 1 that fit"):
-        placed(occasion, {"nodes": [nodes[0], nodes[1]._replace(state="drained", reason="login node")]}, {"nodes": 2})
+        placed(context, {"nodes": [nodes[0], nodes[1]._replace(state="drained", reason="login node")]}, {"nodes": 2})

@@ -36,9 +36,9 @@ RECORDED = {
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_scripts_are_as_recorded(occasion, name):
+def test_scripts_are_as_recorded(context, name):
     planner, work = RECORDED[name]
-    script, path = planner(work, occasion()).scripts(), Path(__file__).parent / "recorded" / f"{name}.sbatch"
+    script, path = planner(work, context()).scripts(), Path(__file__).parent / "recorded" / f"{name}.sbatch"
     if not path.exists():
         path.write_text(script)
         pytest.fail(f"recorded {path}: read it")
@@ -46,34 +46,32 @@ def test_scripts_are_as_recorded(occasion, name):
     subprocess.run(["bash", "-n", path], check=True)
 
 
-def test_a_webhook_is_in_nothing_that_the_run_folder_holds(occasion):
+def test_a_webhook_is_in_nothing_that_the_run_folder_holds(context):
     spec = JobSpec("true", notify=HOOK)
-    assert "s3cr3t" not in repr((plan_job(spec, occasion()), spec))
+    assert "s3cr3t" not in repr((plan_job(spec, context()), spec))
 
 
-def test_names_in_other_scripts_get_folders_of_their_own(occasion):
-    assert len({plan_pipeline(Pipeline(name, STAGES), occasion()).root for name in ("学习", "评估", "job")}) == 3
+def test_names_in_other_scripts_get_folders_of_their_own(context):
+    assert len({plan_pipeline(Pipeline(name, STAGES), context()).root for name in ("学习", "评估", "job")}) == 3
 
 
-def test_the_folder_of_a_scripts_own_log_is_made(occasion):
-    plan = plan_job(
-        JobSpec(script=Script("s", "#SBATCH -o logs/%j.out -e %x/err\ntrue"), workdir=Path(".")), occasion()
-    )
+def test_the_folder_of_a_scripts_own_log_is_made(context):
+    plan = plan_job(JobSpec(script=Script("s", "#SBATCH -o logs/%j.out -e %x/err\ntrue"), workdir=Path(".")), context())
     assert plan.jobs[0]["outputs"] == [f"{plan.folder}/code/logs"]
 
 
-def test_efa_is_asked_for_only_where_every_node_has_it(occasion):
-    assert "FI_PROVIDER=efa" in plan_job(JobSpec("true", nodes=2, exclude_nodes=["c1"]), occasion()).scripts()
-    assert "FI_PROVIDER" not in plan_job(JobSpec("true", nodes=2), occasion()).scripts()
+def test_efa_is_asked_for_only_where_every_node_has_it(context):
+    assert "FI_PROVIDER=efa" in plan_job(JobSpec("true", nodes=2, exclude_nodes=["c1"]), context()).scripts()
+    assert "FI_PROVIDER" not in plan_job(JobSpec("true", nodes=2), context()).scripts()
 
 
-def test_a_command_with_its_own_rendezvous_gets_none_of_ours(occasion):
-    assert "PET_" not in plan_job(JobSpec(["torchrun", "--standalone", "t.py"], nodes=2), occasion()).scripts()
+def test_a_command_with_its_own_rendezvous_gets_none_of_ours(context):
+    assert "PET_" not in plan_job(JobSpec(["torchrun", "--standalone", "t.py"], nodes=2), context()).scripts()
 
 
-def test_a_scripts_own_container_options_move_to_srun(occasion):
+def test_a_scripts_own_container_options_move_to_srun(context):
     script = Script("s", "#!/bin/sh\n#SBATCH --container-image=nvcr.io\\#nvidia/pytorch\nnvidia-smi\n")
-    text = plan_job(JobSpec(script=script), occasion()).scripts()
+    text = plan_job(JobSpec(script=script), context()).scripts()
     assert "#SBATCH --container" not in text
     assert "'--container-image=nvcr.io#nvidia/pytorch'" in text
 
@@ -114,10 +112,10 @@ def test_names_show_the_tag_first(spec, name):
         (JobSpec(script=Script("s", "#SBATCH --comment='open\n")), "s:1: no closing quotation"),
     ],
 )
-def test_mistakes_are_named(occasion, spec, cause):
+def test_mistakes_are_named(context, spec, cause):
     def submit():
         check_job(spec)
-        plan_job(spec, occasion())
+        plan_job(spec, context())
 
     with pytest.raises(UsageError, match=cause):
         submit()

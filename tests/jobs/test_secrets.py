@@ -4,9 +4,9 @@ import pytest
 from typer.testing import CliRunner
 
 from hyperpod.cli.secret import app
-from hyperpod.data.links import LiveLink
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs import secrets
+from hyperpod.storage import LiveLink
 
 
 @pytest.mark.parametrize("linked", ["/fsx", "/fsx/ubuntu"])

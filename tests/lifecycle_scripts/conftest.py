@@ -9,8 +9,8 @@ from hyperpod.config.model import Cluster, Group
 from hyperpod.config.render import placeholders
 from hyperpod.lifecycle_scripts import host, log
 from hyperpod.lifecycle_scripts.node import Node
+from hyperpod.lifecycle_scripts.report import Report
 from hyperpod.lifecycle_scripts.settings import SETTINGS_FILE, load_settings
-from hyperpod.lifecycle_scripts.status import Status
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def settings(tmp_path_factory):
 
 @pytest.fixture
 def node(settings, log_file):
-    return Node(settings, Status(), "worker", "10.1.0.5", step="test")
+    return Node(settings, Report(), "worker", "10.1.0.5", step="test")
 
 
 @pytest.fixture

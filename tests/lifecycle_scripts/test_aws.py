@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import pytest
 from botocore import auth, awsrequest, credentials
 
-from hyperpod.lifecycle_scripts import aws, logins
-from hyperpod.lifecycle_scripts.aws import Aws, AwsError, Credentials, Reply, Request, sign
+from hyperpod.lifecycle_scripts import aws, secrets_manager
+from hyperpod.lifecycle_scripts.aws import AwsError, Credentials, Reply, Request, RoleClient, sign
 from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.log import log_lines
 
@@ -93,24 +93,24 @@ def server(monkeypatch):
 def test_passing_faults_are_retried(server):
     server.replies = [(503, "<Code>SlowDown</Code>"), (0, ""), (400, '{"__type": "ThrottlingException"}')]
     server.replies += [(200, "<Error><Code>InternalError</Code></Error>"), (200, "done")]
-    assert Aws("us-west-2").s3("POST", "b", "a key", query={"uploadId": "1"}).body == b"done"
+    assert RoleClient("us-west-2").s3("POST", "b", "a key", query={"uploadId": "1"}).body == b"done"
     assert [request.path for request in server.seen] == ["/b/a%20key?uploadId=1"] * 5
 
 
 def test_an_object_that_looks_like_an_error_is_read(server):
     server.replies = [(200, "<Error>")]
-    assert Aws("us-west-2").s3("GET", "b", "k").body == b"<Error>"
+    assert RoleClient("us-west-2").s3("GET", "b", "k").body == b"<Error>"
 
 
 def test_retries_end(server):
     server.replies = [(500, "")] * 99
     with pytest.raises(AwsError, match="GET s3://b/k was refused with 500"):
-        Aws("us-west-2").s3("GET", "b", "k")
+        RoleClient("us-west-2").s3("GET", "b", "k")
     assert len(server.seen) == aws.ATTEMPTS
 
 
 def test_each_thread_keeps_one_connection(server):
-    client = Aws("us-west-2")
+    client = RoleClient("us-west-2")
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda _: client.call("sagemaker", "ListTags", {}), range(20))) == [{}] * 20
     assert len({request.port for request in server.seen}) <= 3
@@ -120,7 +120,7 @@ def test_each_thread_keeps_one_connection(server):
 def test_the_roles_credentials_are_renewed_before_they_expire(server, monkeypatch, lifetime, tokens):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")  # the fixture's server plays the service
-    server.lifetime, client = lifetime, Aws("us-west-2")
+    server.lifetime, client = lifetime, RoleClient("us-west-2")
     for _ in tokens:
         client.s3("GET", "b", "k")
     assert [request.headers["x-amz-security-token"] for request in server.seen] == tokens
@@ -130,17 +130,19 @@ def test_a_disabled_metadata_service_is_not_asked(server, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with pytest.raises(AwsError, match="no AWS credentials"):
-        Aws("us-west-2").s3("GET", "b", "k")
+        RoleClient("us-west-2").s3("GET", "b", "k")
     assert server.issued == 0
 
 
 def test_without_an_endpoint_the_hosts_are_awss(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
     urls = []
-    monkeypatch.setattr(Aws, "_send", lambda _, __, ___, request: urls.append(request.url) or Reply(200, {}, b""))
-    Aws("us-west-2").call("sagemaker", "ListTags", {})
-    Aws("us-west-2").s3("GET", "a.b", "k")
-    Aws("cn-north-1").s3("GET", "b", "k")
+    monkeypatch.setattr(
+        RoleClient, "_send", lambda _, __, ___, request: urls.append(request.url) or Reply(200, {}, b"")
+    )
+    RoleClient("us-west-2").call("sagemaker", "ListTags", {})
+    RoleClient("us-west-2").s3("GET", "a.b", "k")
+    RoleClient("cn-north-1").s3("GET", "b", "k")
     assert urls == [
         "https://api.sagemaker.us-west-2.amazonaws.com/",
         "https://s3.us-west-2.amazonaws.com/a.b/k",
@@ -151,7 +153,7 @@ def test_without_an_endpoint_the_hosts_are_awss(monkeypatch):
 def test_a_denied_secret_fails_at_once_and_names_the_call(server):
     server.replies = [(400, '{"__type": "x#AccessDeniedException", "Message": "not allowed"}')]
     with pytest.raises(StepError, match="GetSecretValue was refused with AccessDeniedException: not allowed"):
-        logins.read_login(SECRET)
+        secrets_manager.read_login(SECRET)
     assert len(server.seen) == 1
 
 
@@ -165,7 +167,7 @@ def test_a_denied_secret_fails_at_once_and_names_the_call(server):
 )
 def test_a_password_is_read_and_kept_out_of_the_log(server, stored, login):
     server.replies = [(200, json.dumps({"SecretString": stored}))]
-    assert logins.read_login(SECRET) == login
+    assert secrets_manager.read_login(SECRET) == login
     assert log_lines("step", f"error near {login[1]}").endswith("error near [secret]\n")
 
 
@@ -173,4 +175,4 @@ def test_a_password_is_read_and_kept_out_of_the_log(server, stored, login):
 def test_a_secret_that_cannot_be_a_password_is_refused(server, stored):
     server.replies = [(200, json.dumps({"SecretString": stored}))]
     with pytest.raises(StepError, match="must be one line"):
-        logins.read_login(SECRET)
+        secrets_manager.read_login(SECRET)

@@ -9,7 +9,7 @@ import pytest
 
 from hyperpod import lifecycle_scripts
 from hyperpod.lifecycle_scripts import __main__ as setup
-from hyperpod.lifecycle_scripts import host, status
+from hyperpod.lifecycle_scripts import host, report
 from hyperpod.lifecycle_scripts.host import StepError, run, write_file
 from hyperpod.lifecycle_scripts.node import find_place, place_in
 from hyperpod.lifecycle_scripts.settings import Hook
@@ -40,7 +40,7 @@ def test_a_node_missing_from_a_stale_list_waits_and_then_works(tmp_path, monkeyp
     monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(tmp_path / "resources"))
     (tmp_path / "resources").write_text(json.dumps({"InstanceGroups": [group("head", "192.0.2.1")]}))
     monkeypatch.setattr("hyperpod.lifecycle_scripts.node.is_local", lambda _: False)
-    assert find_place(node.settings, node.status) == ("", "worker", "192.0.2.1")
+    assert find_place(node.settings, node.report) == ("", "worker", "192.0.2.1")
     assert node_clock.now >= 60
     assert "warning" in log_file.read_text()
 
@@ -48,7 +48,7 @@ def test_a_node_missing_from_a_stale_list_waits_and_then_works(tmp_path, monkeyp
 def test_a_missing_resource_file_is_a_failure(tmp_path, monkeypatch, node, node_clock):
     monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(tmp_path / "absent"))
     with pytest.raises(StepError, match=r"waited 600 s for .*absent"):
-        find_place(node.settings, node.status)
+        find_place(node.settings, node.report)
 
 
 @pytest.mark.parametrize("usable_after", [10, 1000])
@@ -78,9 +78,9 @@ def test_fstab_gets_one_line():
 
 
 def test_a_failed_step_logs_its_output_and_then_its_cause(tmp_path, monkeypatch, log_file):
-    monkeypatch.setattr(status, "STATUS_FILE", tmp_path / "status.json")
-    with pytest.raises(SystemExit, match="1"), setup.logged("setup", status.Status()):  # noqa: SIM117
-        with setup.logged("mount", status.Status()):
+    monkeypatch.setattr(report, "STATUS_FILE", tmp_path / "status.json")
+    with pytest.raises(SystemExit, match="1"), setup.logged("setup", report.Report()):  # noqa: SIM117
+        with setup.logged("mount", report.Report()):
             run(["sh", "-c", "echo no route >&2; exit 3"])
     lines = [re.sub(r"^\S+Z hyperpod-kit | after \S+ s", "", line) for line in log_file.read_text().splitlines()]
     assert lines[1:] == [
@@ -88,7 +88,7 @@ def test_a_failed_step_logs_its_output_and_then_its_cause(tmp_path, monkeypatch,
         "[mount] | no route",
         "[mount] FAILED: `sh -c 'echo no route >&2; exit 3'` exited with status 3",
     ]
-    assert status.Status.load().failed_step == "mount"
+    assert report.Report.load().failed_step == "mount"
 
 
 def test_hooks_come_last_and_only_on_their_roles(settings):

@@ -12,7 +12,7 @@ KEPT = {
     "OverrideVpcConfig": {"Subnets": ["subnet-1"], "SecurityGroupIds": ["sg-1"]},
     "CapacityRequirements": {"Spot": {}},
 }
-STATE = {"CurrentCount": 3, "TargetCount": 4, "Status": "InService", "OnStartDeepHealthChecks": []}
+STATE = {"CurrentCount": 3, "TargetCount": 4, "Report": "InService", "OnStartDeepHealthChecks": []}
 
 
 def test_a_resize_restates_everything_but_the_count_and_keeps_zero():

@@ -78,7 +78,7 @@ def test_a_slurmctld_that_hyperpod_runs_does_not_fail_the_node(node, node_clock,
     monkeypatch.setattr(slurm, "wait_until_answering", refuse)
     node.settings = node.settings._replace(managed=True)
     slurm.start_controller(node)
-    assert node.status.warnings == ["no answer"]
+    assert node.report.warnings == ["no answer"]
 
 
 def test_the_images_own_pyxis_is_kept_wherever_it_is(tmp_path, monkeypatch):
@@ -124,8 +124,8 @@ def test_a_pyxis_that_does_not_load_is_taken_out_and_reported(tmp_path, monkeypa
     monkeypatch.setattr(pyxis, "find_plugin", lambda: PLUGIN)
     pyxis.load_once(node)
     assert pyxis.PLUGSTACK.read_text() == ""
-    assert node.status.lacks == ["pyxis"]
-    assert "Incompatible plugin version" in node.status.warnings[0]
+    assert node.report.lacks == ["pyxis"]
+    assert "Incompatible plugin version" in node.report.warnings[0]
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_containers_are_stored_on_the_best_disk(image, node, monkeypatch, mounts
     disk = [*mounts, "/var/lib"][0]
     active = [line.split(None, 1) for line in containers.ENROOT_CONF.read_text().splitlines() if line[0] != "#"]
     assert [path.startswith(f"{disk}/enroot/") for name, path in active if name.endswith("PATH")] == [True] * 4
-    assert (node.status.lacks, node.status.warnings) == (["pyxis"], [])
+    assert (node.report.lacks, node.report.warnings) == (["pyxis"], [])
     if mounts:
         assert f" {disk}/tmp\n" in (systemd.UNITS / "hyperpod-kit-storage.service").read_text()
         docker = json.loads(containers.DOCKER_CONF.read_text())
@@ -166,7 +166,7 @@ def test_docker_is_not_moved_under_a_running_container(image, node, monkeypatch,
     (tmp_path / "running").write_text("abc123\n")
     containers.place_storage(node)
     assert "data-root" not in containers.DOCKER_CONF.read_text()
-    assert "would stop the containers" in node.status.warnings[0]
+    assert "would stop the containers" in node.report.warnings[0]
 
 
 def test_the_kernel_lustre_and_the_driver_are_held():

@@ -1,8 +1,8 @@
 import pytest
 
-from hyperpod.aws.instances import instance_facts
-from hyperpod.jobs.slurm import SlurmNode
+from hyperpod.config.instances import instance_facts
 from hyperpod.jobs.survey import Partition, Survey
+from hyperpod.portable.slurm import SlurmNode
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from hyperpod.errors import HyperPodError
-from hyperpod.recipes import espnet_folder
+from hyperpod.onnode import espnet
 from hyperpod.recipes.espnet import CMD_SH, SLURM_CONF, changed_files, choose_stages, slurm_conf
 
 MIXED = {"ml.p5.48xlarge": 2, "ml.g5.xlarge": 4, "ml.c5.4xlarge": 2}
@@ -56,8 +56,8 @@ def test_a_partition_without_gpus_cannot_be_chosen_for_them(survey_of):
 
 def test_a_recipes_own_files_are_kept_its_template_untouched_and_a_second_run_changes_nothing(survey_of, tmp_path):
     def update():
-        changed = changed_files(espnet_folder.read(tmp_path, [SLURM_CONF, CMD_SH]), choose_stages(survey_of(MIXED)))
-        espnet_folder.write(tmp_path, changed)
+        changed = changed_files(espnet.read(tmp_path, [SLURM_CONF, CMD_SH]), choose_stages(survey_of(MIXED)))
+        espnet.write(tmp_path, changed)
         return list(changed)
 
     template = "export train_cmd=run.pl own=kept"

@@ -1,10 +1,10 @@
 import pytest
 
+from hyperpod.aws.inventory import Inventory, Resource
+from hyperpod.deployment.removal import is_foreign
 from hyperpod.names import OWNER_TAG
-from hyperpod.stack.inventory import Inventory, Resource
 from hyperpod.stack.pulumi_cli import failure_in
 from hyperpod.stack.recovery import State
-from hyperpod.stack.sweep import is_foreign
 
 TAGS = {"tags": {OWNER_TAG: "o"}}
 STATE = State(

@@ -56,7 +56,7 @@ def _verify_signature(call: Call, key: NodeKey) -> None:
     request.context["timestamp"] = call.headers.get("x-amz-date", "")
     scope = call.headers["authorization"].split("/")[3]
     signer = S3SigV4Auth(Credentials(call.caller, key.secret), scope, call.region)
-    signer.headers_to_sign = lambda request: request.headers  # the caller's choice of headers, not botocore's
+    signer.headers_to_sign = lambda request: request.headers  # the caller's choice of headers, not botocore's  # type: ignore[method-assign]
     if signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request) != signed[2]:
         message = "The request signature we calculated does not match the signature you provided."
         raise AwsError("SignatureDoesNotMatch", message, 403)

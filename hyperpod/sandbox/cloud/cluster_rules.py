@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from hyperpod.aws.instances import instance_facts
+from hyperpod.config.instances import instance_facts
 from hyperpod.config.subnets import addresses_per_node
 from hyperpod.sandbox.cloud import network
 from hyperpod.sandbox.cloud.calls import Call, Json, invalid

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from hyperpod.aws.instances import instance_facts
+from hyperpod.config.instances import instance_facts
 from hyperpod.sandbox.cloud.calls import Call, Json, page
 from hyperpod.sandbox.cloud.models import instance_types
 from hyperpod.sandbox.cloud.state import Service

@@ -95,7 +95,7 @@ class Cloud:
         from botocore.config import Config
 
         endpoint = f"http://127.0.0.1:{self.port}"
-        keys = {"aws_access_key_id": "fsx", "aws_secret_access_key": "fsx"}
+        keys: dict[str, Any] = {"aws_access_key_id": "fsx", "aws_secret_access_key": "fsx"}
         config = Config(proxies={})
         return botocore.session.Session().create_client("s3", "us-east-1", endpoint_url=endpoint, config=config, **keys)
 

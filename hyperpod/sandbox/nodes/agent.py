@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from hyperpod.aws.instances import instance_facts
+from hyperpod.config.instances import instance_facts
 from hyperpod.errors import HyperPodError
 from hyperpod.sandbox.nodes import ami, topology
 from hyperpod.sandbox.nodes.machine import Hardware, Machine

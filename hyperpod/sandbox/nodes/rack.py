@@ -12,8 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hyperpod.aws.polling import polls
 from hyperpod.errors import HyperPodError
+from hyperpod.waiting import polls
 
 NODES = "/run/nodes"  # FOLDER/nodes as the rack sees it: short, and free of the commas and colons that options forbid
 FILE_SYSTEMS = "/run/fsx"

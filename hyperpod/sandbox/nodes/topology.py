@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from hyperpod.aws.instances import instance_facts
+from hyperpod.config.instances import instance_facts
 from hyperpod.errors import HyperPodError
 from hyperpod.sandbox.nodes.spec import ClusterSpec, Node
 

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hyperpod.access.connection import Unreachable, connect
+from hyperpod.access.connection import connect
+from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError
 from hyperpod.names import data_bucket
 from hyperpod.target import Target

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import boto3
 import pytest
 
-from hyperpod.data.progress import Progress
 from hyperpod.data.pull import PullOptions, pull
 from hyperpod.data.push import PushOptions, push
+from hyperpod.progress import Progress
 from hyperpod.sandbox.minio import minio
 from hyperpod.target import Target
 

@@ -10,8 +10,9 @@ import time
 
 import pytest
 
-from hyperpod.data import folder, listing, s3, transfer
+from hyperpod.data import folder
 from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.s3 import client, listing, objects
 
 LARGE = random.Random(1).randbytes(9 * 2**20)  # two parts
 ODD_NAMES = ["a b", "100%20", "#?+&=;", "日本語", "cafe\u0301", "caf\u00e9", "<'\">", "-rf", "trailing ", "line\nbreak"]
@@ -22,8 +23,8 @@ SLOW_DOWN = 503, {}, b"<Error><Code>SlowDown</Code></Error>"
 def trusting(monkeypatch):
     """As if the files and objects were not brand new, so that the ledger vouches for them."""
     monkeypatch.setattr(folder, "reliable_ctime", lambda status, now: status.st_ctime_ns)
-    monkeypatch.setattr("hyperpod.data.ledger._RECHECKED", 0)
-    monkeypatch.setattr(transfer, "_seconds", lambda date: int(time.time()))
+    monkeypatch.setattr("hyperpod.data.matches._RECHECKED", 0)
+    monkeypatch.setattr(objects, "_seconds", lambda date: int(time.time()))
 
 
 def test_every_object_has_a_checksum_and_the_metadata_that_makes_it_the_users(store, tree):
@@ -104,7 +105,7 @@ def test_a_damaged_ledger_changes_nothing(store, tree, tmp_path, trusting):
 @pytest.mark.parametrize("in_parts", [False, True])
 def test_chmod_of_a_large_file_sends_no_bytes(store, tree, monkeypatch, in_parts):
     if in_parts:
-        monkeypatch.setattr(transfer, "LARGEST_SINGLE_COPY", 2**20)
+        monkeypatch.setattr(objects, "LARGEST_SINGLE_COPY", 2**20)
     source = tree({"large": LARGE})
     store.push(source)
     (source / "large").chmod(0o600)
@@ -226,7 +227,7 @@ def test_no_file_is_lost_when_most_requests_are_refused(store, tree, relay):
 
 
 def test_an_outage_that_does_not_end_is_reported(store, tree, relay, monkeypatch):
-    monkeypatch.setattr(s3, "PATIENCE", 0.1)
+    monkeypatch.setattr(client, "PATIENCE", 0.1)
     relay.interfere = lambda method, path, headers: SLOW_DOWN if method == "PUT" else None
     with pytest.raises(HyperPodError, match=r"(?s)PutObject .*throttling.*again later"):
         store.push(tree({"f": b"1"}))

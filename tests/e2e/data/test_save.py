@@ -9,14 +9,14 @@ import uuid
 import pytest
 
 from hyperpod.access.connection import connect
-from hyperpod.data import save as data_save
-from hyperpod.data.links import live_links, own_bucket
-from hyperpod.data.save_report import RestoreSummary, SaveSummary, read_counts
 from hyperpod.errors import HyperPodError
-from hyperpod.lifecycle_scripts.aws import Aws
-from hyperpod.lifecycle_scripts.save import restoring, saving
-from hyperpod.lifecycle_scripts.save.task import Progress, Task
+from hyperpod.lifecycle_scripts.aws import RoleClient
+from hyperpod.onnode.save import restoring, saving
+from hyperpod.onnode.save.task import Progress, Task
 from hyperpod.sandbox.minio import minio
+from hyperpod.saves import control as data_save
+from hyperpod.saves.report import RestoreSummary, SaveSummary, read_counts
+from hyperpod.storage import live_links, own_bucket
 from hyperpod.target import Target
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nnot a real one\n"
@@ -108,7 +108,7 @@ def test_a_tree_comes_back_exactly_from_a_server_that_checks_signatures_and_chec
     with minio(tmp_path, print) as variables:
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        Aws("us-east-1").s3("PUT", "bucket")
+        RoleClient("us-east-1").s3("PUT", "bucket")
         first, second = fill(FileSystem(tmp_path / "1", "bucket")), FileSystem(tmp_path / "2", "bucket")
         assert first.save().files == 11
         assert second.restore().files == 11

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from hyperpod.aws.inventory import take_inventory
 from hyperpod.aws.session import Aws
-from hyperpod.stack.inventory import take_inventory
 
 SMALL = """\
 name: {name}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from hyperpod.deployment.identity import Deployment
 from hyperpod.errors import HyperPodError
 from hyperpod.names import CLUSTER_TAG, OWNER_TAG, READINESS_JOB
 from hyperpod.sandbox.cloud.workshop import build_workshop
-from hyperpod.stack.deployment import Deployment
 
 DESTROY = ("pulumi", "destroy", "--yes", "--skip-preview")
 

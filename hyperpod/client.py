@@ -1,0 +1,36 @@
+"""The Python API, which the `hp` commands call too."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hyperpod.access.connection import DEFAULT_USER
+from hyperpod.errors import Say, quiet
+from hyperpod.jobs.client import JobClient
+from hyperpod.jobs.spec import JobSpec
+from hyperpod.target import Target
+
+
+class Client(JobClient):
+    """One user's jobs on one cluster, with their images imported as needed. `say` receives progress and notes."""
+
+    def _with_image(self, spec: JobSpec, dry_run: bool) -> JobSpec:
+        if not spec.container or spec.container.image.startswith("/"):
+            return spec
+        from hyperpod.images.resolve import resolve_image
+
+        image = resolve_image(self, spec.container.image, dry_run=dry_run)
+        return replace(spec, container=replace(spec.container, image=image))
+
+
+def connect(
+    cluster: str | None = None,
+    *,
+    region: str | None = None,
+    profile: str | None = None,
+    file: str | Path | None = None,
+    user: str = DEFAULT_USER,
+    identity: str | Path | None = None,
+    say: Say = quiet,
+) -> Client:
+    """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
+    return Client(Target(cluster, region, profile, Path(file) if file else None), user, identity, say)

@@ -1,0 +1,202 @@
+"""What a cluster costs by the hour, running and paused, and the cap on that."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hyperpod.aws import pricing
+from hyperpod.aws.cluster import Description
+from hyperpod.aws.pricing import Prices, Rate
+from hyperpod.aws.session import Aws
+from hyperpod.config.model import Cluster
+from hyperpod.errors import Finding
+
+BILLING_KINDS = ("file system", "NAT gateway", "address", "database")  # besides the cluster
+DATABASE_CLASS, DATABASE_GB = "db.t4g.small", 20
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    detail: str
+    rate: Rate | None  # None where there is no list price
+    quantity: int = 1
+    pauses: bool = False  # a pause ends this cost
+    prepaid: bool = False
+    usd_per_hour: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.detail}" if self.detail else self.name
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:.3f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    items: tuple[Item, ...]
+    problem: str = ""  # why prices are missing, if the API could not be asked
+
+    @property
+    def unknown(self) -> list[Item]:
+        return [item for item in self.items if item.usd_per_hour is None]
+
+    @property
+    def at_least(self) -> float:
+        return sum(item.usd_per_hour or 0 for item in self.items)
+
+    @property
+    def usd_per_hour(self) -> float | None:
+        return None if self.unknown else self.at_least
+
+    @property
+    def paused(self) -> "Estimate":
+        return replace(self, items=tuple(item for item in self.items if not item.pauses))
+
+    def lines(self) -> list[str]:
+        return self.table() + ([f"Some prices could not be looked up: {self.problem}"] if self.problem else [])
+
+    def table(self) -> list[str]:
+        rows = [("ITEM", "", "AN HOUR", "A DAY")]
+        rows += [(item.name, item.detail, *_amounts(item.usd_per_hour)) for item in self.items]
+        rows += [self._total("total", ""), self.paused._total("paused", "workers at zero")]
+        name, detail, hour, day = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return [f"{row[0]:{name}}  {row[1]:{detail}}  {row[2]:>{hour}}  {row[3]:>{day}}" for row in rows]
+
+    def _total(self, name: str, detail: str) -> tuple[str, str, str, str]:
+        if self.unknown and self.at_least:
+            return f"{name}, at least", detail, *_amounts(self.at_least)
+        return name, detail, *_amounts(self.usd_per_hour)
+
+    def as_json(self) -> dict[str, Any]:
+        items = [
+            {"name": item.name, "detail": item.detail, **_per_hour_and_day(item.usd_per_hour), "pauses": item.pauses}
+            for item in self.items
+        ]
+        paused = _per_hour_and_day(self.paused.usd_per_hour)
+        return {"items": items, **_per_hour_and_day(self.usd_per_hour), "paused": paused}
+
+
+def _amounts(hourly: float | None) -> tuple[str, str]:
+    return dollars(hourly), dollars(hourly and hourly * 24)
+
+
+def _per_hour_and_day(hourly: float | None) -> dict[str, float | None]:
+    return {"usd_per_hour": hourly and round(hourly, 4), "usd_per_day": hourly and round(hourly * 24, 2)}
+
+
+def price(aws: Aws, items: Collection[Item]) -> Estimate:
+    prices = Prices(aws)
+    billed = [item for item in items if item.quantity and not item.prepaid]
+    hourly = prices.hourly(item.rate for item in billed if item.rate)
+
+    def usd(item: Item) -> float | None:
+        if item.prepaid or not item.quantity:
+            return 0.0
+        each = hourly[item.rate] if item.rate else None
+        return each and each * item.quantity
+
+    return Estimate(tuple(replace(item, usd_per_hour=usd(item)) for item in items), prices.problem)
+
+
+def estimate(aws: Aws, cluster: Cluster) -> Estimate:
+    """What the file asks for. A network or file system that exists already is not this cluster's cost."""
+    return price(aws, list(planned_items(cluster)))
+
+
+def planned_items(cluster: Cluster) -> Iterator[Item]:
+    for group in cluster.groups:
+        yield _nodes(group.name, group.type, group.count, group.role == "worker", prepaid=bool(group.training_plan))
+    yield from _disks((group.count * (group.disk_gb or 0), group.role == "worker") for group in cluster.groups)
+    if not cluster.fsx.id:
+        yield _lustre(cluster.fsx.size_gib, cluster.fsx.throughput)
+    if not cluster.network.subnet:
+        yield from (*resource_items("NAT gateway", {}), *resource_items("address", {}))
+    if cluster.accounting == "rds":
+        yield from resource_items("database", {"DBInstanceClass": DATABASE_CLASS, "AllocatedStorage": DATABASE_GB})
+
+
+def node_count(description: Description, group: Mapping[str, Any]) -> int:
+    """Nodes on their way in or out count too."""
+    changing = description["ClusterStatus"] not in ("Failed", "Deleting")
+    return int(max(group.get("CurrentCount", 0), group.get("TargetCount", 0) if changing else 0))
+
+
+def cluster_items(description: Description, workers: Collection[str] = ()) -> Iterator[Item]:
+    disks = []
+    for group in description["InstanceGroups"]:
+        name, count = group["InstanceGroupName"], node_count(description, group)
+        nodes = _nodes(name, group.get("InstanceType", "mixed"), count, name in workers, "TrainingPlanArn" in group)
+        if "Spot" in group.get("CapacityRequirements", {}):
+            nodes = replace(nodes, detail=f"{nodes.detail}, spot", rate=None)
+        yield nodes
+        volumes = [storage.get("EbsVolumeConfig", {}) for storage in group.get("InstanceStorageConfigs", ())]
+        disks.append((count * sum(volume.get("VolumeSizeInGB", 0) for volume in volumes), name in workers))
+    yield from _disks(disks)
+
+
+def resource_items(kind: str, description: Mapping[str, Any]) -> list[Item]:
+    """What bills for a resource as AWS describes it. Kinds are the inventory's; most of them are free."""
+    match kind:
+        case "file system":
+            throughput = description["LustreConfiguration"].get("PerUnitStorageThroughput")
+            if not (size := description.get("StorageCapacity")):
+                return [Item("FSx", "billed by use", None)]
+            return [_lustre(size, throughput, description.get("StorageType", "SSD"))]
+        case "NAT gateway":
+            return [Item("NAT gateway", "", pricing.NAT_GATEWAY)]
+        case "address":
+            return [Item("public address", "", pricing.PUBLIC_ADDRESS)]
+        case "database":
+            size, kind = description["AllocatedStorage"], description["DBInstanceClass"]
+            disk = Item("database's disk", f"{size:,} GB", pricing.DATABASE_DISK, size)
+            return [Item("database", kind, pricing.database_rate(kind)), disk]
+    return []
+
+
+def _nodes(name: str, instance_type: str, count: int, worker: bool, prepaid: bool) -> Item:
+    detail = f"{count:,} x {instance_type}" + (", prepaid" if prepaid else "")
+    return Item(name, detail, pricing.instance_rate(instance_type), count, worker, prepaid)
+
+
+def _disks(sizes: Iterable[tuple[int, bool]]) -> Iterator[Item]:
+    totals = {False: 0, True: 0}
+    for gigabytes, worker in sizes:
+        totals[worker] += gigabytes
+    for worker, total in totals.items():
+        if total:
+            yield Item("workers' disks" if worker else "disks", f"{total:,} GB", pricing.NODE_DISK, total, worker)
+
+
+def _lustre(size_gib: int, throughput: int | None, storage_type: str = "SSD") -> Item:
+    detail = f"{size_gib:,} GiB " + (f"at {throughput} MB/s/TiB" if throughput else "scratch")
+    return Item("FSx", detail, pricing.lustre_rate(throughput, storage_type), size_gib)
+
+
+def buys_more(planned: Iterable[Item], running: Iterable[Item]) -> bool:
+    more: Counter[Rate | None] = Counter()
+    for items, sign in ((planned, 1), (running, -1)):
+        for item in items:
+            more[item.rate] += 0 if item.prepaid else sign * item.quantity
+    return any(quantity > 0 for quantity in more.values())
+
+
+def check_limit(planned: Estimate, limit: float | None) -> Iterator[Finding]:
+    where = "limits.usd_per_hour"
+    if limit is None:
+        return
+    if round(planned.at_least, 4) > limit:
+        total = ("at least " if planned.unknown else "") + dollars(planned.at_least)
+        largest = max(planned.items, key=lambda item: item.usd_per_hour or 0)
+        message = f"the cluster would cost {total} an hour, above its limit of {dollars(limit)}"
+        fix = f"ask for less ({largest} costs {dollars(largest.usd_per_hour)}), or raise the limit"
+        yield Finding.error(message, fix, where)
+    elif planned.unknown:
+        cause = planned.problem or f"AWS lists no price for {', '.join(map(str, planned.unknown))}"
+        fix = "allow pricing:GetProducts" if planned.problem else "check that AWS sells that in this region"
+        message = f"the limit of {dollars(limit)} an hour cannot be checked: {cause}"
+        yield Finding.error(message, f"{fix}, or remove the limit", where)

@@ -1,0 +1,132 @@
+"""Deleting a deployment's resources without Pulumi, with the same care as through it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hyperpod.aws.data_bucket import delete_bucket
+from hyperpod.aws.inventory import Resource, find, is_gone, take_inventory
+from hyperpod.aws.session import Aws, error_code
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.teardown import Permits, keeping_the_data, require_saved, retire_cluster
+from hyperpod.errors import HyperPodError, Say
+from hyperpod.waiting import polls
+
+_BUSY = {"DependencyViolation", "InvalidIPAddress.InUse", "AuthFailure", "InvalidDBInstanceState"}
+_SLOW = {"cluster": 2 * 3600, "link": 3 * 3600, "file system": 3 * 3600, "database": 3600}
+
+
+def _by_id(service: str, operation: str, key: str, **more: Any) -> Callable[[Aws, Resource], Any]:
+    return lambda aws, resource: getattr(aws.client(service), operation)(**{key: resource.id}, **more)
+
+
+def _delete_database(aws: Aws, resource: Resource) -> None:
+    name = resource.item["DBInstanceIdentifier"]
+    aws.client("rds").delete_db_instance(DBInstanceIdentifier=name, SkipFinalSnapshot=True)
+
+
+def _delete_gateway(aws: Aws, resource: Resource) -> None:
+    for attachment in resource.item.get("Attachments", ()):
+        aws.client("ec2").detach_internet_gateway(InternetGatewayId=resource.id, VpcId=attachment["VpcId"])
+    aws.client("ec2").delete_internet_gateway(InternetGatewayId=resource.id)
+
+
+def _delete_role(aws: Aws, resource: Resource) -> None:
+    iam = aws.client("iam")
+    for policy in iam.list_role_policies(RoleName=resource.id)["PolicyNames"]:
+        iam.delete_role_policy(RoleName=resource.id, PolicyName=policy)
+    for policy in iam.list_attached_role_policies(RoleName=resource.id)["AttachedPolicies"]:
+        iam.detach_role_policy(RoleName=resource.id, PolicyArn=policy["PolicyArn"])
+    iam.delete_role(RoleName=resource.id)
+
+
+_DELETE: dict[str, Callable[[Aws, Resource], Any]] = {
+    "link": _by_id("fsx", "delete_data_repository_association", "AssociationId", DeleteDataInFileSystem=False),
+    "file system": _by_id("fsx", "delete_file_system", "FileSystemId"),
+    "database": _delete_database,
+    "NAT gateway": _by_id("ec2", "delete_nat_gateway", "NatGatewayId"),
+    "address": _by_id("ec2", "release_address", "AllocationId"),
+    "database subnet group": _by_id("rds", "delete_db_subnet_group", "DBSubnetGroupName"),
+    "S3 endpoint": lambda aws, resource: aws.client("ec2").delete_vpc_endpoints(VpcEndpointIds=[resource.id]),
+    "route table association": _by_id("ec2", "disassociate_route_table", "AssociationId"),
+    "route table": _by_id("ec2", "delete_route_table", "RouteTableId"),
+    "internet gateway": _delete_gateway,
+    "subnet": _by_id("ec2", "delete_subnet", "SubnetId"),
+    "security group": _by_id("ec2", "delete_security_group", "GroupId"),
+    "VPC": _by_id("ec2", "delete_vpc", "VpcId"),
+    "role": _delete_role,
+    "scripts bucket": lambda aws, resource: delete_bucket(aws, resource.id),
+}
+
+
+def delete_resources(deployment: Deployment, resources: Iterable[Resource], say: Say) -> None:
+    """Delete each in turn, and wait until it is gone."""
+    for resource in resources:
+        if resource.kind == "cluster":
+            with keeping_the_data(deployment):
+                retire_cluster(deployment, say, Permits())
+        elif resource.kind == "file system":
+            with keeping_the_data(deployment):
+                require_saved(deployment)
+        elif resource.kind == "subnet":
+            wait_for_interfaces(deployment, resource.item["VpcId"], say)
+        if resource.kind != "cluster" and resource.state != "deleting":
+            say(f"Deleting {resource}")
+        _remove(deployment.aws, resource)
+
+
+def delete_kinds(deployment: Deployment, kinds: Iterable[str], say: Say) -> None:
+    for kind in kinds:
+        found = take_inventory(deployment.aws, deployment.name, deployment.owner, [kind])
+        # Someone who may not list databases made none. Anything else that cannot be listed must stop the teardown.
+        delete_resources(
+            deployment, deployment.find(kind) if found.denied and kind != "database" else found.resources, say
+        )
+
+
+def _remove(aws: Aws, resource: Resource) -> None:
+    for _ in polls(_SLOW.get(resource.kind, 900), f"{resource} to be deleted", "run the same command again"):
+        live = next(
+            (r for r in find(aws, resource.kind, resource.cluster, resource.owner) if r.id == resource.id), None
+        )
+        if live is None:
+            return
+        if live.kind == "cluster":
+            if live.state == "failed" and resource.state == "deleting":
+                raise HyperPodError(f"AWS failed to delete {resource}", "see `hp status`, then run `hp down` again")
+            resource = live
+        elif live.state != "deleting":
+            try:
+                _DELETE[live.kind](aws, live)
+            except Exception as error:
+                unfinished = live.state in ("creating", "updating", "pending") and error_code(error) == "BadRequest"
+                if not (unfinished or is_gone(error) or error_code(error) in _BUSY):
+                    raise
+
+
+def is_foreign(interface: dict[str, Any], our_groups: set[str], account: str) -> bool:
+    """HyperPod's, FSx's and RDS's interfaces carry our security group and belong to machines in AWS's accounts."""
+    if interface.get("InterfaceType") in ("nat_gateway", "natGateway"):
+        return False
+    on_users_machine = interface.get("Attachment", {}).get("InstanceOwnerId") == account
+    return on_users_machine or not our_groups & {group["GroupId"] for group in interface.get("Groups", ())}
+
+
+def wait_for_interfaces(deployment: Deployment, vpc_id: str, say: Say) -> None:
+    """Services remove their network interfaces some time after they say they are gone. Others' are never touched."""
+    aws, in_vpc = deployment.aws, [{"Name": "vpc-id", "Values": [vpc_id]}]
+    ours = {group.id for group in deployment.find("security group")}
+    for attempt, waited in enumerate(polls(3600, f"the network interfaces in {vpc_id} to go")):
+        left = list(aws.items("ec2", "describe_network_interfaces", "NetworkInterfaces", Filters=in_vpc))
+        if not left:
+            return
+        if blockers := [i for i in left if waited > 1200 or is_foreign(i, ours, deployment.account)]:
+            delete_kinds(deployment, ["address"], say)  # the last thing that bills
+            named = ", ".join(
+                f"{i['NetworkInterfaceId']} ({i.get('Description') or 'no description'})" for i in blockers
+            )
+            raise HyperPodError(
+                f"{vpc_id} cannot be deleted while it holds a network interface that we did not make: {named}",
+                "delete what owns it, then run `hp down` again. What is left of the network costs nothing",
+            )
+        if not attempt:
+            say(f"Waiting for AWS to remove {len(left)} network interface(s)")

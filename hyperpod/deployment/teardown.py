@@ -1,0 +1,189 @@
+"""What must be true before a cluster or its file system may be deleted. Pulumi's guards and `hp` share it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from hyperpod.access.connection import Connection, connect
+from hyperpod.access.lookup import look_up
+from hyperpod.aws.cluster import CHANGING, Description, list_nodes
+from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.logs import log_group_of
+from hyperpod.aws.session import error_code
+from hyperpod.cost.bill import still_billing
+from hyperpod.deployment.identity import Deployment
+from hyperpod.deployment.links import wait_for_exports
+from hyperpod.deployment.record import read_record, write_record
+from hyperpod.deployment.running_jobs import JobsRunningError, QueueUnreadableError, cancel_jobs, refuse_running_jobs
+from hyperpod.errors import HyperPodError, Say, UsageError
+from hyperpod.nodes import capacity
+from hyperpod.saves import control
+from hyperpod.storage import live_links
+from hyperpod.waiting import polls
+
+_LOG_DAYS = 7
+_WAYS_OUT = """then run `hp down` again.
+       If the controller is beyond repair, delete just the cluster in AWS's console, then run `hp up`.
+       To give up what is only on FSx, run `hp down --discard-data`"""
+
+
+class Permits(NamedTuple):
+    """What a person can allow that `pulumi destroy` never does."""
+
+    cancel_jobs: bool = False
+    confirm_loss: Callable[[list[str]], None] | None = None  # shown what would be lost; raises to keep it
+
+
+@contextmanager
+def keeping_the_data(deployment: Deployment) -> Iterator[None]:
+    """Add to any failure what still bills and how to go on."""
+    try:
+        yield
+    except Exception as error:
+        known = explain_or_raise(error)
+        if isinstance(known, UsageError):
+            raise
+        ways = [known.fix] if known.fix else []
+        if not isinstance(known, JobsRunningError | QueueUnreadableError):
+            ways.append(_WAYS_OUT)
+        try:
+            billing = still_billing(deployment.aws, deployment.name)
+        except Exception:  # most likely for the same reason
+            billing = "AWS could not be asked what still bills: assume that everything does."
+        raise HyperPodError(
+            f"{known.message}\nTeardown stopped, and FSx is kept.\n{billing}", "; ".join(ways)
+        ) from error
+
+
+def controller(deployment: Deployment) -> Connection:
+    return connect(deployment.target, "controller")
+
+
+def has_own_file_system(deployment: Deployment) -> bool:
+    return any(r.state != "deleting" for r in deployment.find("file system"))
+
+
+def _release_workers(deployment: Deployment, description: Description, say: Say) -> None:
+    """Saving can take hours, and must not take them on GPU time. It also must not race the workers' writes."""
+    counts = {node.group: 0 for node in look_up(deployment.target).nodes if node.role == "worker"}
+    if not counts:
+        return
+    say("Releasing the workers")
+    try:
+        capacity.set_counts(deployment.aws, description, counts)
+        capacity.wait_until_settled(deployment.aws, description["ClusterArn"], counts)
+    except Exception as error:
+        known = explain_or_raise(error)
+        say(f"The workers could not be released, so they bill during the save: {known.message}")
+
+
+def _save(deployment: Deployment, description: Description, say: Say, permits: Permits) -> None:
+    if permits.cancel_jobs:
+        cancel_jobs(controller(deployment), say)
+    else:
+        refuse_running_jobs(controller(deployment))
+    if has_own_file_system(deployment):
+        _release_workers(deployment, description, say)
+        summary = control.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say)
+        say(str(summary))
+    else:
+        wait_for_exports(deployment, say)
+
+
+def was_used(deployment: Deployment, description: Description) -> bool:
+    """An `up` that was killed while waiting never recorded that the cluster came up, so running nodes count too."""
+    arn, status = description["ClusterArn"], description["ClusterStatus"]
+    if status in ("InService", "Updating", "SystemUpdating") or read_record(deployment).get(arn) == "ready":
+        return True
+    nodes = list_nodes(deployment.aws, arn) if status == "Failed" else ()
+    return any(node["InstanceStatus"]["Status"] == "Running" for node in nodes)
+
+
+def retire_cluster(deployment: Deployment, say: Say, permits: Permits) -> None:
+    """Save what only FSx holds, then ask AWS to delete the cluster.
+
+    The two are one step, so that no cluster is left open for new work under a record that says all is saved.
+    """
+    announced, discard = "", permits.confirm_loss is not None
+    for _ in polls(3 * 3600, f"AWS to let cluster {deployment.name} be deleted", "see `hp status`"):
+        description = deployment.cluster()
+        if description is None or (status := description["ClusterStatus"]) == "Deleting":
+            return
+        if status not in CHANGING:
+            used = was_used(deployment, description)
+            if used and not discard:
+                _save(deployment, description, say, permits)
+            if _delete(deployment, description["ClusterArn"], settles_all=used or discard):
+                say(f"Deleting cluster {deployment.name}")
+                return
+        if status != announced:
+            say(f"The cluster is {status}; waiting until AWS lets it be deleted")
+            announced = status
+
+
+def _delete(deployment: Deployment, arn: str, settles_all: bool) -> bool:
+    before = read_record(deployment)
+    # A cluster that never came up wrote nothing, but says nothing about what earlier ones wrote.
+    write_record(deployment, {} if settles_all else {other: stage for other, stage in before.items() if other != arn})
+    try:
+        deployment.aws.client("sagemaker").delete_cluster(ClusterName=arn)
+    except Exception as error:
+        description = deployment.cluster()
+        if description and description["ClusterStatus"] != "Deleting":
+            write_record(deployment, before)
+            if error_code(error) == "ConflictException":
+                return False
+            raise
+    _expire_logs(deployment, arn)
+    return True
+
+
+def _expire_logs(deployment: Deployment, arn: str) -> None:
+    """HyperPod makes a log group that would be kept, and billed, for ever."""
+    group = log_group_of(deployment.name, arn)
+    logs = deployment.aws.client("logs")
+    with suppress(logs.exceptions.ClientError):
+        logs.put_retention_policy(logGroupName=group, retentionInDays=_LOG_DAYS)
+
+
+def require_saved(deployment: Deployment) -> None:
+    if has_own_file_system(deployment) and read_record(deployment):
+        raise HyperPodError(
+            "FSx may hold files that were never saved, and there is no cluster to save them with",
+            "run `hp up` (the workers' count may be 0)",
+        )
+
+
+def make_deletable(deployment: Deployment, say: Say, permits: Permits) -> None:
+    """The first step of every teardown. When it returns, nothing is left that only the cluster or FSx holds."""
+    with keeping_the_data(deployment):
+        if permits.confirm_loss:
+            description = deployment.cluster()
+            if description and description["ClusterStatus"] != "Deleting" and was_used(deployment, description):
+                permits.confirm_loss(_losses(deployment, permits))
+            else:
+                permits.confirm_loss(_unlisted(deployment, "no node is running"))
+                write_record(deployment, {})
+        retire_cluster(deployment, say, permits)
+        require_saved(deployment)
+
+
+def _losses(deployment: Deployment, permits: Permits) -> list[str]:
+    """Nothing that is broken may make it impossible to end the bill."""
+    try:
+        if not permits.cancel_jobs:
+            with suppress(QueueUnreadableError):
+                refuse_running_jobs(controller(deployment))
+        if not has_own_file_system(deployment):
+            return []
+        return control.unsaved(controller(deployment), live_links(deployment.target)).lines()
+    except Exception as error:
+        known = explain_or_raise(error)
+        if isinstance(known, JobsRunningError):
+            raise
+        return _unlisted(deployment, known.message)
+
+
+def _unlisted(deployment: Deployment, reason: str) -> list[str]:
+    at_risk = has_own_file_system(deployment) and read_record(deployment)
+    return [f"everything on FSx that is not in S3; it cannot be listed, because {reason}"] if at_risk else []

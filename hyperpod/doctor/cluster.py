@@ -1,0 +1,207 @@
+"""Checks of a live cluster. The judging is in pure functions of what the nodes and Slurm report."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hyperpod import names, onnode
+from hyperpod.access.connection import REPLY, Connection, connect, python_command
+from hyperpod.access.fanout import run_on_nodes
+from hyperpod.access.roster import Node
+from hyperpod.config.instances import instance_facts
+from hyperpod.doctor.check import Check, failed, guarded
+from hyperpod.errors import HyperPodError
+from hyperpod.names import INSTALLED
+from hyperpod.nodes.table import NodeTable, Row, grouped, view_nodes
+from hyperpod.portable.slurm import SlurmNode
+from hyperpod.storage import LiveLink, find_storage
+from hyperpod.target import Target
+
+TEST_IMAGE = "ubuntu:22.04"
+_UNITS = {"controller": ("munge", "slurmctld", "slurmdbd"), "login": ("munge",), "worker": ("munge", "slurmd")}
+_LEAST_FREE_GIB = 2
+_IN_CONTAINER = "/.hp-doctor"
+
+Report = Mapping[str, Any]  # probe.py's
+Judge = Callable[[Node, Report], Iterable[str]]
+
+
+def check_cluster(target: Target, image: str = TEST_IMAGE) -> Iterator[Check]:
+    return guarded("cluster", lambda: _check_cluster(target, image))
+
+
+def _check_cluster(target: Target, image: str) -> Iterator[Check]:
+    view = view_nodes(target)
+    yield from judge_hyperpod(view)
+    try:
+        storage = find_storage(target)
+    except Exception as error:
+        has_fsx = True
+        yield failed("links", error)
+    else:
+        has_fsx = storage.file_system is not None
+        yield from judge_links(storage.links)
+    controller = connect(target, "controller")
+    try:
+        controller.run(["true"], timeout=60)
+    except HyperPodError as error:
+        yield failed("login", error)
+        yield Check("not run", "the rest", "mount, daemons, GPUs, jobs and a container need the controller")
+        return
+    yield from guarded("nodes", lambda: _check_nodes(target, view, has_fsx))
+    yield judge_slurm(view)
+    if not view.slurm_error:
+        workers = [row.slurm for row in view.rows if row.slurm and row.node and row.node.role == "worker"]
+        yield from guarded("job", lambda: _check_partitions(controller, workers))
+        yield from guarded("container", lambda: [_check_container(controller, workers, image)])
+
+
+def judge_hyperpod(view: NodeTable) -> Iterator[Check]:
+    roster = view.roster
+    detail = f"{roster.name} is {roster.status}"
+    if roster.status == "InService":
+        yield Check("ok", "cluster", f"{detail}, with {len(roster.nodes)} nodes")
+    else:
+        broken = roster.status in ("Failed", "RollingBack")
+        yield Check("error" if broken else "warning", "cluster", detail, "see `hp status` and `hp logs`")
+    for status, nodes in grouped((node.status, node.label) for node in roster.nodes if not node.running).items():
+        broken = status in ("Failure", "NotFound")
+        fix = "`hp logs NODE`, then `hp nodes replace NODE`" if broken else ""
+        yield Check("error" if broken else "warning", "cluster", f"{nodes}: {status}", fix)
+
+
+def judge_links(links: Sequence[LiveLink]) -> Iterator[Check]:
+    for link in links:
+        if link.problem:
+            fix = "nothing is exported until it is mended; see the association in the FSx console"
+            yield Check("error", "links", f"{link.path} to {link.url} is {link.problem}", fix)
+    if not any(link.problem for link in links):
+        yield Check("ok", "links", ", ".join(link.path for link in links) or "none were found")
+
+
+def _check_nodes(target: Target, view: NodeTable, has_fsx: bool) -> Iterator[Check]:
+    argv, source = python_command(Path(onnode.__file__).with_name("probe.py"))
+    units = sorted({unit for units in _UNITS.values() for unit in units})
+    request = json.dumps({"mount": names.MOUNT, "units": units, "status_file": f"{INSTALLED}/status.json"})
+    running = [node for node in view.roster.nodes if node.running]
+    outcomes = run_on_nodes(target, argv, nodes=running, stdin=source + request.encode(), timeout=90)
+    silent = grouped((_last_line(each.stderr), each.node.label) for each in outcomes if each.status != 0)
+    for cause, nodes in silent.items():
+        yield Check("error", "login", f"{nodes}: {cause}", "`hp nodes reboot NODE`, or `hp nodes replace NODE`")
+    if not silent:
+        yield Check("ok", "login", f"all {len(outcomes)} running nodes answer")
+    reports = {each.node: json.loads(each.stdout.partition(REPLY)[2]) for each in outcomes if each.status == 0}
+    yield from judge_reports(reports, has_fsx)
+
+
+def judge_reports(reports: Mapping[Node, Report], has_fsx: bool) -> Iterator[Check]:
+    def judge(subject: str, problems: Judge, fix: str, fine: str, state: Any = "error") -> Iterator[Check]:
+        found = grouped((text, node.label) for node, report in reports.items() for text in problems(node, report))
+        yield from (Check(state, subject, f"{nodes}: {text}", fix) for text, nodes in found.items())
+        if not found:
+            yield Check("ok", subject, fine)
+
+    if has_fsx or any(not report["mount"] for report in reports.values()):
+        fix = "`hp ssh NODE -- sudo mount /fsx`; the security group must allow TCP 988 and 1018-1023"
+        yield from judge("mount", lambda _, report: filter(None, [report["mount"]]), fix, "FSx works on each node")
+    else:
+        yield Check("not run", "mount", "no node has FSx mounted, and none was found for the cluster in AWS")
+    fix = "`hp ssh NODE -- sudo journalctl -n 30 -u DAEMON` says why; `systemctl restart` starts it"
+    yield from judge("daemons", _stopped_daemons, fix, "munge and Slurm's daemons run")
+    gpus = sum(report["gpus"] for report in reports.values())
+    fix = "`hp nodes reboot NODE`; if that fails, `hp nodes replace NODE`"
+    yield from judge("gpus", _missing_gpus, fix, f"all {gpus} answer" if gpus else "there are none")
+    yield from judge(
+        "disks", _full_disk, "`hp ssh NODE -- sudo du -xhd2 /` shows what fills it", "each root disk has room"
+    )
+    if any(report["setup"] for report in reports.values()):
+        yield from judge("set-up", _setup_notes, "see `hp logs NODE`", "no step failed or warned", "warning")
+
+
+def _stopped_daemons(node: Node, report: Report) -> Iterator[str]:
+    for unit in _UNITS.get(node.role, ()):
+        state = report["units"].get(unit, "unknown")
+        optional = unit == "slurmdbd" and not report["setup"] and state == "inactive"  # others may keep no accounts
+        if state != "active" and not optional:
+            yield f"{unit} is {state}"
+
+
+def _missing_gpus(node: Node, report: Report) -> Iterator[str]:
+    facts = instance_facts(node.type)
+    if facts and report["gpus"] < facts.gpus:
+        cause = f" ({report['gpu_error']})" if report["gpu_error"] else ""
+        yield f"{report['gpus']} of its {facts.gpus} GPUs answer{cause}"
+
+
+def _full_disk(node: Node, report: Report) -> Iterator[str]:
+    if report["free_gib"] < _LEAST_FREE_GIB:
+        yield f"less than {_LEAST_FREE_GIB} GiB is free on /"
+
+
+def _setup_notes(node: Node, report: Report) -> Iterator[str]:
+    setup = report["setup"]
+    if setup.get("failed_step"):
+        yield f"step {setup['failed_step']} failed"
+    if setup.get("lacks"):
+        yield f"the image lacks {', '.join(setup['lacks'])}"
+    yield from setup.get("warnings", ())
+
+
+def judge_slurm(view: NodeTable) -> Check:
+    if view.slurm_error:
+        return Check("error", "slurm", view.slurm_error.message, "see /var/log/slurm/slurmctld.log on the controller")
+    workers = [row for row in view.rows if row.node and row.node.role == "worker" and row.node.running]
+    idle = grouped((_why_unusable(row), row.label) for row in workers if not row.slurm or not row.slurm.usable)
+    if not idle:
+        return Check("ok", "slurm", f"all {len(workers)} running workers take jobs")
+    detail = "\n".join(f"{nodes}: {why}" for why, nodes in idle.items())
+    return Check("warning", "slurm", detail, "they bill but take no jobs: `hp nodes resume` or `hp nodes replace`")
+
+
+def _why_unusable(row: Row) -> str:
+    return f"{row.slurm_state} ({row.reason or 'no reason given'})" if row.slurm else "not in Slurm's configuration"
+
+
+def _check_partitions(controller: Connection, workers: Sequence[SlurmNode]) -> Iterator[Check]:
+    """A busy partition is left alone: its running jobs are the proof."""
+    if not workers:
+        yield Check("not run", "job", "there are no workers")
+    for partition in sorted({name for node in workers for name in node.partitions}):
+        members = [node for node in workers if partition in node.partitions and node.usable]
+        if not members:
+            yield Check("error", "job", f"no node of partition {partition} takes jobs", "see `hp nodes`")
+        elif not (idle := [node for node in members if node.state == "idle"]):
+            yield Check("not run", "job", f"every node of partition {partition} is running jobs")
+        elif error := _srun(controller, idle[0], partition, "true"):
+            yield Check("error", "job", f"on partition {partition}: {error}", "see `hp ssh -- scontrol show config`")
+        else:
+            yield Check("ok", "job", f"ran on partition {partition}")
+
+
+def _check_container(controller: Connection, workers: Sequence[SlurmNode], image: str) -> Check:
+    node = next((node for node in workers if node.usable and node.state == "idle"), None)
+    if node is None:
+        return Check("not run", "container", "no worker is idle")
+    # Without pyxis on the worker, Slurm runs the command on the host and says nothing.
+    proof = f'test -e {_IN_CONTAINER} || {{ echo "it ran on the host, not in the container" >&2; exit 1; }}'
+    options = [f"--container-image={image}", f"--container-mounts=/etc/passwd:{_IN_CONTAINER}:ro"]
+    error = _srun(controller, node, node.partitions[0], *options, "sh", "-c", proof)
+    if not error:
+        return Check("ok", "container", f"{image} ran on {node.name}")
+    if "failed to import" in error:
+        return Check("warning", "container", f"{image} could not be fetched: {error}", "name a .sqsh file with --image")
+    return Check("error", "container", error, "every node needs enroot, and pyxis once in Slurm's plugstack.conf")
+
+
+def _srun(controller: Connection, node: SlurmNode, partition: str, *argv: str) -> str:
+    """Slurm's complaint; empty if the job ran."""
+    place = [f"--partition={partition}", f"--nodelist={node.name}", "--chdir=/tmp"]
+    limits = [f"--job-name={names.READINESS_JOB}", "--time=10", "--immediate=30"]
+    done = controller.run(["srun", *place, *limits, *argv], check=False, timeout=700)
+    said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+    return "\n".join(said.splitlines()[:8]) if done.returncode else ""
+
+
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,0 +1,1 @@
+"""A live cluster's nodes: listing, draining, scaling and proving them."""

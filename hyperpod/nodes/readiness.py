@@ -1,0 +1,119 @@
+"""InService is not ready: only a job that has run on the workers shows that."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from hyperpod import names
+from hyperpod.access.connection import Connection, connect
+from hyperpod.access.lookup import look_up
+from hyperpod.access.ssm import Unreachable
+from hyperpod.errors import HyperPodError, Say
+from hyperpod.nodes.node_setup import Status, read_statuses
+from hyperpod.portable import hostlist, slurm
+from hyperpod.portable.slurm import SlurmNode
+from hyperpod.storage import live_links
+from hyperpod.target import Target
+from hyperpod.waiting import polls
+
+_PATIENCE = 600  # a first slurmctld can take minutes to answer
+_HEALTH_CHECKS = 3 * 3600
+_PROBE = f'mountpoint -q {names.MOUNT} && test -w "$HOME" || {{ echo "$(hostname): no FSx" >&2; exit 1; }}'
+_BILLING = "The cluster is billing. `hp doctor` and `hp logs` look for the cause; `hp down` ends it"
+
+
+class WorkerStates(NamedTuple):
+    idle: list[SlurmNode]
+    busy: list[SlurmNode]  # someone's job is running there, which is proof enough
+    unusable: list[SlurmNode]  # Slurm has given a reason
+    absent: list[str]  # Slurm has not heard from them yet
+    unlisted: list[str]  # HyperPod has not put them into Slurm's configuration yet
+
+
+def sort_workers(hostnames: Iterable[str], nodes: Sequence[SlurmNode]) -> WorkerStates:
+    workers, by_name = WorkerStates([], [], [], [], []), {node.name: node for node in nodes}
+    for name in hostnames:
+        node = by_name.get(name)
+        if node is None:
+            workers.unlisted.append(name)
+        elif not node.responding or node.state in ("unknown", "future") or "responding" in node.reason:
+            workers.absent.append(name)
+        elif not node.usable:
+            workers.unusable.append(node)
+        else:
+            (workers.idle if node.state == "idle" else workers.busy).append(node)
+    return workers
+
+
+def prove_ready(target: Target, say: Say) -> int:
+    """Run a job on every idle worker, and return how many workers are shown to work."""
+    for link in live_links(target):
+        if link.problem:
+            raise HyperPodError(f"the link of {link.path} to {link.url} is {link.problem}", _BILLING)
+    hostnames = _running_workers(target, say)
+    connection = connect(target, "controller")
+    workers = _wait_for_slurm(connection, hostnames, say)
+    for node in workers.unusable:
+        say(f"warning: {node.name} takes no jobs: it is {node.state} ({node.reason})")
+    if workers.absent or (hostnames and not workers.idle + workers.busy):
+        missing = workers.absent or hostnames
+        raise HyperPodError(f"Slurm cannot use {len(missing)} worker(s), such as {missing[0]}", _BILLING)
+    if workers.unlisted:
+        say(f"warning: {len(workers.unlisted)} worker(s) are not in Slurm's configuration yet; see `hp nodes`")
+    _run_job(connection, workers.idle)
+    silent = {*workers.unlisted, *(node.name for node in workers.unusable)}  # each could cost an SSM session
+    notes = (note for status in read_statuses(target, silent).values() if status for note in _notes(status))
+    for note in dict.fromkeys(notes):
+        say(f"warning: {note}")
+    return len(workers.idle + workers.busy)
+
+
+def _notes(status: Status) -> Iterable[str]:
+    if lacks := status.get("lacks"):
+        yield f"the image of group {status['group']} lacks {', '.join(lacks)}, which container jobs need"
+    yield from status.get("warnings", ())
+
+
+def _running_workers(target: Target, say: Say) -> list[str]:
+    for attempt, _ in enumerate(polls(_HEALTH_CHECKS, "the workers' health checks", _BILLING)):
+        workers = [node for node in look_up(target).nodes if node.role == "worker"]
+        checking = [node for node in workers if node.status == "DeepHealthCheckInProgress"]
+        if not checking:
+            break
+        if not attempt:
+            say(f"Waiting for the deep health checks of {len(checking)} worker(s), which can take two hours")
+    if workers and not any(node.running for node in workers):
+        raise HyperPodError(f"no worker is running; {workers[0].label} is {workers[0].status}", _BILLING)
+    return [node.hostname for node in workers if node.running]
+
+
+def _wait_for_slurm(connection: Connection, hostnames: list[str], say: Say) -> WorkerStates:
+    announced = False
+    attempts = polls(2 * _PATIENCE, "Slurm")
+    while True:
+        waited = next(attempts)
+        try:
+            workers = sort_workers(hostnames, slurm.list_nodes(connection))
+            expected = workers.absent or (workers.unlisted and (waited < 10 or not workers.idle + workers.busy))
+            if not expected or waited > _PATIENCE:
+                return workers
+        except HyperPodError as error:
+            passing = isinstance(error, Unreachable) or "slurm" in error.message.lower()
+            if not passing or waited > _PATIENCE:
+                raise HyperPodError(error.message, f"{error.fix}. {_BILLING}".lstrip(". ")) from error
+        if waited > 5 and not announced:
+            say("Waiting for the workers to join Slurm")
+            announced = True
+
+
+def _run_job(connection: Connection, idle: list[SlurmNode]) -> None:
+    by_partition: dict[str, list[str]] = {}
+    for node in idle:
+        own = [name for name in node.partitions if name != "dev"]  # HyperPod puts every node in `dev` as well
+        by_partition.setdefault((own or node.partitions)[0], []).append(node.name)
+    for partition, nodes in by_partition.items():
+        srun = ["srun", f"--job-name={names.READINESS_JOB}", f"--partition={partition}", "--time=5", "--immediate=60"]
+        srun += [f"--nodelist={hostlist.compress(nodes)}", f"--nodes={len(nodes)}", "--chdir=/tmp"]
+        result = connection.run([*srun, "sh", "-c", _PROBE], check=False, timeout=_PATIENCE)
+        if result.returncode and not sort_workers(nodes, slurm.list_nodes(connection)).busy:  # a user's job came first
+            said = result.stderr.decode(errors="replace").strip()
+            raise HyperPodError(f"a test job on partition {partition} failed:\n{said}", _BILLING)

@@ -1,0 +1,176 @@
+"""HyperPod's view of the nodes joined with Slurm's, and what can be done to a node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from hyperpod.access.connection import connect, look_up_with_hostnames
+from hyperpod.access.lookup import look_up
+from hyperpod.access.roster import Node, Roster
+from hyperpod.errors import HyperPodError
+from hyperpod.portable import hostlist, slurm
+from hyperpod.portable.slurm import QueuedJob, SlurmNode
+from hyperpod.target import Target
+from hyperpod.wording import first_few
+
+Restart = Literal["replace", "reboot"]
+COLUMNS = ("node", "hostname", "instance", "status", "slurm", "jobs")
+_BATCH = 25  # the most that one call takes
+_OUT_OF_SERVICE = ("drain", "down", "fail")
+_SHOWN = 8
+
+
+class Row(NamedTuple):
+    node: Node | None  # None where Slurm still lists a node that HyperPod does not
+    slurm: SlurmNode | None
+    jobs: tuple[QueuedJob, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.node.label if self.node else self.hostname
+
+    @property
+    def hostname(self) -> str:
+        return self.slurm.name if self.slurm else self.node.hostname if self.node else ""
+
+    @property
+    def slurm_state(self) -> str:
+        return f"{self.slurm.state}{'' if self.slurm.responding else '*'}" if self.slurm else ""
+
+    @property
+    def reason(self) -> str:
+        reasons = (self.node and not self.node.running and self.node.message, self.slurm and self.slurm.reason)
+        return "; ".join(reason for reason in reasons if isinstance(reason, str) and reason)
+
+    def cells(self) -> tuple[object, ...]:
+        node, jobs = self.node, len(self.jobs) if self.slurm else None
+        return (
+            node and node.label,
+            self.hostname,
+            node and node.instance_id,
+            node and node.status,
+            self.slurm_state,
+            jobs,
+        )
+
+    def as_json(self) -> dict[str, object]:
+        node, known = self.node, self.slurm
+        return {
+            "node": node and node.label,
+            "hostname": self.hostname or None,
+            **{key: node and getattr(node, key) for key in ("instance_id", "group", "role", "type", "status")},
+            "slurm_state": known and known.state,
+            **{key: known and getattr(known, key) for key in ("responding", "partitions", "cpus", "gpus")},
+            "jobs": [job.id for job in self.jobs],
+            "reason": self.reason,
+        }
+
+
+class NodeTable(NamedTuple):
+    roster: Roster
+    rows: list[Row]
+    slurm_error: HyperPodError | None = None  # why Slurm's side is missing
+
+    def select(self, selectors: Iterable[str]) -> list[Row]:
+        chosen = {node for selector in selectors for node in self.roster.many(selector)}
+        return [row for row in self.rows if row.node in chosen]
+
+
+def view_nodes(target: Target) -> NodeTable:
+    """A call per hundred nodes and two commands, whatever the cluster's size."""
+    roster = look_up(target)
+    try:
+        if not all(node.hostname for node in roster.nodes if node.running):
+            roster = look_up_with_hostnames(target)
+        controller = connect(target, "controller")
+        return NodeTable(roster, join(roster.nodes, slurm.list_nodes(controller), slurm.queue(controller)))
+    except HyperPodError as error:
+        return NodeTable(roster, join(roster.nodes, (), ()), error)
+
+
+def join(nodes: Sequence[Node], known: Sequence[SlurmNode], queue: Sequence[QueuedJob]) -> list[Row]:
+    jobs = defaultdict(list)
+    for job in queue:
+        for name in job.nodes:
+            jobs[name].append(job)
+    by_name, listed = {node.name: node for node in known}, {node.hostname for node in nodes}
+    rows = [Row(node, by_name.get(node.hostname), tuple(jobs[node.hostname])) for node in nodes]
+    return rows + [Row(None, node, tuple(jobs[node.name])) for node in known if node.name not in listed]
+
+
+def named(labels: Sequence[str]) -> str:
+    return first_few(labels, _SHOWN)
+
+
+def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Each text once, with the nodes that it is true of."""
+    labels = defaultdict(list)
+    for text, label in pairs:
+        labels[text].append(label)
+    return {text: named(found) for text, found in labels.items()}
+
+
+def plan_restart(view: NodeTable, selectors: Sequence[str], action: Restart, force: bool) -> list[Node]:
+    rows = view.select(selectors)
+    nodes = [row.node for row in rows if row.node]
+    controller = next((node for node in nodes if node.role in ("controller", "")), None)
+    if controller and action == "replace":
+        raise HyperPodError(
+            f"{controller.label} {'is' if controller.role else 'may be'} the controller: "
+            "replacing it would lose Slurm's queue and history",
+            "try `hp nodes reboot controller --force`, or make the cluster anew with `hp down` and `hp up`",
+        )
+    if force:
+        return nodes
+    if controller:
+        raise HyperPodError(f"no job can start or end while {controller.label} reboots", "pass --force")
+    if view.slurm_error and any(node.running for node in nodes):
+        raise HyperPodError(f"cannot tell whether jobs run there: {view.slurm_error.message}", "pass --force")
+    if busy := [row for row in rows if row.jobs]:
+        jobs = list(dict.fromkeys(f"job {job.id} of {job.user}" for row in busy for job in row.jobs))
+        raise HyperPodError(
+            f"{named([row.label for row in busy])} would lose {named(jobs)}",
+            "run `hp nodes drain` and wait for the work to end, or pass --force",
+        )
+    return nodes
+
+
+def restart(target: Target, roster: Roster, nodes: Sequence[Node], action: Restart) -> None:
+    """Returns once AWS has accepted. It reports a node that it refuses inside a successful reply."""
+    call = getattr(target.aws.client("sagemaker"), f"batch_{action}_cluster_nodes")
+    labels = {node.instance_id: node.label for node in nodes}
+    ids, refused = list(labels), []
+    for start in range(0, len(ids), _BATCH):
+        refused += call(ClusterName=roster.arn, NodeIds=ids[start : start + _BATCH]).get("Failed", ())
+    look_up(target)  # so that the next login asks again
+    if refused:
+        lines = [f"  {labels[item['NodeId']]}: {item.get('Message') or item['ErrorCode']}" for item in refused]
+        head = f"AWS refused to {action} {len(refused)} of {len(ids)} nodes:"
+        raise HyperPodError("\n".join([head, *lines]), "`hp nodes` shows their state")
+
+
+def plan_drain(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
+    """A node that is out of service keeps its reason, which may be HyperPod's own cue to replace it."""
+    return [row for row in _workers(view, selectors) if not row.slurm_state.startswith(("drain", "fail"))]
+
+
+def plan_resume(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
+    return [row for row in _workers(view, selectors) if row.slurm_state.startswith(_OUT_OF_SERVICE)]
+
+
+def _workers(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
+    if view.slurm_error:
+        raise view.slurm_error
+    rows = view.select(selectors)
+    for row in rows:
+        if row.node and row.node.role in ("controller", "login"):
+            raise HyperPodError(f"{row.label} is a {row.node.role} node, which takes no jobs", "name workers only")
+        if not row.slurm:
+            raise HyperPodError(f"Slurm does not know {row.label} yet", "`hp nodes` shows when it has joined")
+    return rows
+
+
+def set_state(target: Target, rows: Sequence[Row], *settings: str) -> None:
+    names = hostlist.compress([row.hostname for row in rows])
+    argv = ["sudo", "-n", *slurm.with_slurm("scontrol", "update", f"NodeName={names}", *settings)]
+    connect(target, "controller").run(argv, timeout=120)

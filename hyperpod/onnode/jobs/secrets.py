@@ -1,0 +1,29 @@
+"""A user's secrets: one file each, in a folder that only they can enter."""
+
+from __future__ import annotations
+
+from hyperpod.onnode.folders import Refusal, secrets_folder, write_whole
+
+
+def names() -> list[str]:
+    return sorted(path.name for path in secrets_folder().glob("[!.]*"))
+
+
+def store(name: str, value: str) -> None:
+    folder = secrets_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    write_whole(folder / name, value, mode=0o600)
+
+
+def read(name: str) -> str:
+    try:
+        return (secrets_folder() / name).read_bytes().decode(errors="surrogateescape")
+    except FileNotFoundError:
+        raise Refusal(f"there is no secret {name}", f"run `hp secret set {name}`") from None
+
+
+def remove(name: str) -> None:
+    if name not in names():
+        raise Refusal(f"there is no secret {name}", "see `hp secret list`")
+    (secrets_folder() / name).unlink()

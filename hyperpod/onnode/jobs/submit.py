@@ -1,0 +1,174 @@
+"""Carry out a plan that the laptop made: write its folder and call sbatch. The same plan is never carried out twice."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hyperpod.onnode.folders import (
+    ARCHIVE,
+    Refusal,
+    SlurmError,
+    can_create,
+    setting,
+    shared_home,
+    slurm,
+    user,
+    write_whole,
+)
+from hyperpod.onnode.jobs import ledger
+from hyperpod.onnode.jobs.records import EVENTS, RECEIPT, VERSION, append, history_file, locked, newest_first
+from hyperpod.onnode.jobs.survey import survey
+from hyperpod.portable import hostlist
+from hyperpod.portable.slurm import rows
+
+
+def submit(plan: dict[str, Any], digest: int, code: str | None, uploaded: str | None) -> dict[str, Any]:
+    """The receipt; or a new survey, if the plan was made against a stale one."""
+    if not Path(plan["folder"]).exists() and (facts := survey())["digest"] != digest:
+        return {"survey": facts}
+    try:
+        return {"receipt": _submit_once(plan, code, uploaded)}
+    finally:
+        if uploaded:
+            Path(uploaded).unlink(missing_ok=True)
+
+
+def _submit_once(plan: dict[str, Any], code: str | None, uploaded: str | None) -> Any:
+    folder, root = Path(plan["folder"]), Path(plan["root"])
+    if not folder.exists():
+        _check(plan)
+    root.mkdir(parents=True, exist_ok=True)
+    history_file().parent.mkdir(parents=True, exist_ok=True)
+    with locked(root):  # a resent request waits here for the first to end
+        if (folder / RECEIPT).exists():
+            return json.loads((folder / RECEIPT).read_text())
+        try:
+            return _carry_out(plan, code, uploaded)
+        except (Refusal, OSError):
+            with suppress(SlurmError):
+                _withdraw(folder)
+            raise
+
+
+def _check(plan: dict[str, Any]) -> None:
+    if not can_create(home := shared_home()):
+        message = f"jobs need a folder that all nodes share, but {user()}'s home is local and {home} is not writable"
+        raise Refusal(message, f"run: hp ssh -- sudo install -d -o {user()} {home}")
+    if not can_create(Path(plan["root"])):
+        raise Refusal(f"{plan['root']} belongs to someone else", "choose another name or --tag")
+    for path, what in plan["needs"].items():
+        if not Path(path).exists():
+            raise Refusal(f"{what} {path} does not exist on the cluster")
+    if plan["containers"] and "--container-image" not in slurm("srun", "--help"):
+        raise Refusal("this cluster cannot run containers: srun has not loaded pyxis", "run `hp doctor`")
+
+
+def _carry_out(plan: dict[str, Any], code: str | None, uploaded: str | None) -> dict[str, Any]:
+    folder, root, sweep = Path(plan["folder"]), Path(plan["root"]), plan["sweep"]
+    if (folder / "hp.pyz").exists() and (remains := _queued_from(folder)):
+        slurm("scancel", *remains)  # of a try that was killed before its receipt
+    if sweep:
+        indexes = _unfinished(root, sweep)
+    elif root != folder and (earlier := _queued_from(root)):
+        raise Refusal(
+            f"{plan['name']} is still in the queue", f"wait for it, or run `hp job cancel {' '.join(earlier)}`"
+        )
+    jobs = []
+    if not sweep or indexes:
+        _fill(folder, plan["files"], code, uploaded)
+        for output in (output for job in plan["jobs"] for output in job["outputs"]):
+            os.makedirs(output, exist_ok=True)
+        jobs = _queue_sweep(plan, indexes) if sweep else _queue_chain(plan)
+    records = [{**job, "group": plan["name"], "submission": str(folder), "events": str(root)} for job in jobs]
+    receipt = {"version": VERSION, "name": plan["name"], "jobs": records, "notice": plan["notice"], "ledger": None}
+    if jobs and plan["notice"]:
+        after = "--dependency=afterany:" + ":".join(job["id"] for job in jobs)
+        receipt["notice"]["job"] = _sbatch(folder / "notice.sbatch", str(folder), after)
+    if sweep:
+        write_whole(root / ledger.DEFINITION, json.dumps({"version": VERSION, **sweep}))
+        receipt.update(ledger=ledger.in_words(ledger.rewrite(root)), queued=len(indexes))
+    if jobs:
+        append(history_file(), records)
+        write_whole(folder / RECEIPT, json.dumps(receipt, indent=1) + "\n")
+    return receipt
+
+
+def _fill(folder: Path, files: dict[str, str], code: str | None, uploaded: str | None) -> None:
+    folder.mkdir(exist_ok=True)
+    if code or uploaded:
+        import tarfile
+
+        (folder / "code").mkdir(exist_ok=True)
+        with tarfile.open(uploaded, fileobj=io.BytesIO(base64.b64decode(code)) if code else None) as archive:
+            archive.extraction_filter = lambda member, _: member  # the user's own tree, links and modes included
+            archive.extractall(folder / "code")
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / name, text, mode=0o755 if text.startswith("#!") else 0o644)
+    shutil.copyfile(ARCHIVE, folder / "hp.pyz")
+
+
+def _sbatch(script: Path, cwd: str, *options: str, arguments: tuple[str, ...] = ()) -> str:
+    return slurm("sbatch", "--parsable", *options, str(script), *arguments, cwd=cwd).strip().partition(";")[0]
+
+
+def _queue_chain(plan: dict[str, Any]) -> list[dict[str, Any]]:
+    jobs: list[dict[str, Any]] = []
+    for job in plan["jobs"]:
+        after = [f"--dependency=afterok:{jobs[-1]['id']}", "--kill-on-invalid-dep=yes"] if jobs else []
+        number = _sbatch(Path(job["folder"]) / "job.sbatch", job["cwd"], *after)
+        jobs.append({"id": number, "name": job["name"], "folder": job["folder"], "log": job["log"]})
+    return jobs
+
+
+def _unfinished(root: Path, sweep: dict[str, Any]) -> list[int]:
+    held = ledger.reconcile(root, sweep)
+    entries = ledger.tally(sweep, newest_first(root / EVENTS))["configurations"]
+    before, any_done = ledger.definition(root), next(newest_first(root / EVENTS, '"state": "done"'), None)
+    changed = before and before["command"] != sweep["command"] and not sweep["keep_done"]
+    if changed and (any_done or _queued_from(root)):
+        raise Refusal(
+            f"configurations of {sweep['name']} are {'done' if any_done else 'queued'} with another command or env",
+            "give the sweep a new name to run them all, or pass --keep-done to let those count",
+        )
+    return [place for place, entry in enumerate(entries) if entry["state"] != "done" and entry["folder"] not in held]
+
+
+def _queue_sweep(plan: dict[str, Any], indexes: list[int]) -> list[dict[str, Any]]:
+    """Slurm limits an array's top index, so a long sweep is several arrays, each told its offset."""
+    (job,), root, keys = plan["jobs"], Path(plan["root"]), list(plan["sweep"]["configurations"])
+    size = int(setting("MaxArraySize"))
+    if not size:
+        raise Refusal("this cluster does not allow job arrays", "set MaxArraySize in slurm.conf")
+    jobs: list[dict[str, Any]] = []
+    events = []
+    for offset in sorted({index - index % size for index in indexes}):
+        tasks = [index - offset for index in indexes if offset <= index < offset + size]
+        options = [f"--array={hostlist.ranges(map(str, tasks))}%{plan['sweep']['parallel']}"]
+        options += [f"--dependency=afterany:{jobs[-1]['id']}"] if jobs else []
+        number = _sbatch(Path(job["folder"]) / "job.sbatch", job["cwd"], *options, arguments=(str(offset),))
+        jobs.append({"id": number, "name": job["name"], "folder": str(root), "log": None})
+        events += [{"job": f"{number}_{t}", "configuration": keys[offset + t], "state": "waiting"} for t in tasks]
+    append(root / EVENTS, events)
+    return jobs
+
+
+def _queued_from(folder: Path) -> list[str]:
+    listed = rows(slurm("squeue", "--all", "--noheader", f"--user={user()}", "--format=%F|%T|%o"), 3)
+    inside = (row for row in listed if row[2].startswith(f"{folder}/") and "/job.sbatch" in row[2])
+    return sorted({job for job, state, _ in inside if state != "COMPLETING"})
+
+
+def _withdraw(folder: Path) -> None:
+    """Half a pipeline is worse than none; and sbatch may have queued a job although it reported a timeout."""
+    if queued := _queued_from(folder):
+        slurm("scancel", *queued)
+    elif not any(folder.glob("**/job*.log")):
+        shutil.rmtree(folder, ignore_errors=True)  # made by this submission, and nothing has run in it

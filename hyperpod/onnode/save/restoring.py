@@ -1,0 +1,186 @@
+"""Putting saved files back. Nothing on the file system is destroyed, and a restore can be repeated."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import count
+from typing import NamedTuple
+
+from hyperpod.onnode.save.journal import Journal
+from hyperpod.onnode.save.keys import SAVED, digest
+from hyperpod.onnode.save.rules import DRAFT_PREFIX, is_skeleton
+from hyperpod.onnode.save.store import Listed, Objects
+from hyperpod.onnode.save.task import Counts, Outcome, Progress, Tally, Task
+from hyperpod.onnode.save.tree import Changed, Content, fingerprint, holds_data
+from hyperpod.onnode.save.workers import Worker, Workers, batched
+from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, Posix, read_posix
+
+# The mode of a folder that a restore has made and not yet finished, by which the next one knows it too.
+UNFINISHED = 0o1700
+ASIDE = ".before-restore"
+
+
+class Item(NamedTuple):
+    path: str
+    listed: Listed
+
+
+def parent_of(path: str) -> str:
+    return path[: path.rfind("/", 0, -1) + 1]
+
+
+def _lstat(file: str) -> os.stat_result | None:
+    try:
+        return os.lstat(file)
+    except FileNotFoundError:
+        return None
+
+
+def _apply(file: str, posix: Posix, mode: int) -> None:
+    os.lchown(file, *(posix.owner or _owner_of(os.path.dirname(file))))
+    if not stat.S_ISLNK(mode):
+        os.chmod(file, mode & (0o3777 if stat.S_ISDIR(mode) else 0o777))  # as on FSx, no program arrives setuid
+    if posix.mtime_ns is not None:
+        os.utime(file, ns=(posix.mtime_ns, posix.mtime_ns), follow_symlinks=False)
+
+
+def _owner_of(folder: str) -> Owner:
+    status = os.stat(folder)
+    return Owner(status.st_uid, status.st_gid)
+
+
+def _write_all(descriptor: int, data: bytes, offset: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[written:], offset + written
+
+
+def _fetch(worker: Worker, listed: Listed, draft: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    with open(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "rb", buffering=0) as file:
+        headers = worker.store.download(worker.task.bucket, listed, lambda *part: _write_all(file.fileno(), *part))
+        posix = read_posix(headers)
+        if stat.S_ISLNK(mode := posix.mode or FILE_MODE):
+            os.unlink(draft)
+            os.symlink(file.read(), draft)
+    _apply(draft, posix, mode)
+
+
+def _in_the_way(worker: Worker, file: str, status: os.stat_result, listed: Listed) -> str:
+    """What to do about something that already has the name: "present", "kept", "set aside" or "restored"."""
+    if stat.S_ISDIR(status.st_mode) or not holds_data(status):
+        return "blocked"
+    with suppress(Changed), closing(Content(file, status)) as content:
+        if worker.store.matches(content, listed):
+            return "present"
+    if stat.S_ISREG(status.st_mode) and is_skeleton(file):
+        return "restored"
+    saved_at = read_posix(worker.store.headers(worker.task.bucket, listed.key)).mtime_ns or 0
+    return "set aside" if status.st_mtime_ns < saved_at else "kept"
+
+
+def _restore_file(worker: Worker, path: str, listed: Listed) -> Outcome:
+    file, draft = f"{worker.task.root}/{path}", f"{worker.task.root}/{parent_of(path)}{DRAFT_PREFIX}{digest(path)}"
+    there = _lstat(file)
+    label = _in_the_way(worker, file, there, listed) if there else "restored"
+    if label not in ("restored", "set aside"):
+        return Outcome(path, (label,), listed.size)
+    try:
+        _fetch(worker, listed, draft)
+        made = os.lstat(draft)
+        if label == "set aside":
+            os.rename(file, next(name for n in count() if not _lstat(name := f"{file}{ASIDE}{n or ''}")))
+        elif there:
+            os.unlink(file)
+        os.link(draft, file, follow_symlinks=False)  # unlike a rename, this cannot land on a file made meanwhile
+    except FileExistsError:
+        return Outcome(path, ("kept",), listed.size)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+    placed = os.lstat(file)
+    untouched = (placed.st_ino, placed.st_mtime_ns) == (made.st_ino, made.st_mtime_ns)
+    return Outcome(path, tuple({"restored", label}), listed.size, fingerprint(placed) * untouched, listed.etag)
+
+
+def restore_batch(worker: Worker, items: list[Item]) -> list[Outcome]:
+    return worker.each(lambda item: _restore_file(worker, *item), items)
+
+
+def _is_unfinished(folder: str) -> bool:
+    status = os.lstat(folder)
+    return status.st_uid == os.geteuid() and status.st_mode & ~stat.S_ISGID == stat.S_IFDIR | UNFINISHED
+
+
+def finish_batch(worker: Worker, items: list[Item]) -> list[Outcome]:
+    def finish(item: Item) -> Outcome:
+        if _is_unfinished(folder := f"{worker.task.root}/{item.path[:-1]}"):
+            posix = read_posix(worker.store.headers(worker.task.bucket, item.listed.key))
+            _apply(folder, posix, stat.S_IFDIR | stat.S_IMODE(posix.mode or FOLDER_MODE))
+        return Outcome(item.path, (), 0, "", item.listed.etag)
+
+    return worker.each(finish, items)
+
+
+class Folders:
+    """Makes the folders that items need, never through a symlink: root must not be led off the file system."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.usable = {"": True}  # parents come before their children
+
+    def make(self, folder: str) -> bool:
+        missing = []
+        while folder not in self.usable:
+            missing.append(folder)
+            folder = parent_of(folder)
+        usable = self.usable[folder]
+        for folder in reversed(missing):
+            usable = self.usable[folder] = usable and self._make_one(folder)
+        return usable
+
+    def _make_one(self, folder: str) -> bool:
+        try:
+            os.mkdir(f"{self._root}/{folder}", UNFINISHED)
+        except FileExistsError:
+            return stat.S_ISDIR(os.lstat(f"{self._root}/{folder[:-1]}").st_mode)
+        return True
+
+
+def is_safe_path(path: str) -> bool:
+    return "\0" not in path and all(part not in ("", ".", "..") for part in path.removesuffix("/").split("/"))
+
+
+def restore(task: Task, progress: Progress) -> Counts:
+    store, tally, folders = Objects(task.region), Tally(), Folders(task.root)
+    index = store.read_index(task.bucket)
+    saved_folders: list[Item] = []
+
+    def files() -> Iterator[Item]:
+        for listed in (listed for page in store.pages(task.bucket, SAVED) for listed in page if listed.key != SAVED):
+            name = listed.key.removeprefix(SAVED)
+            path = index.real_paths.get(name, name)
+            is_folder = path.endswith("/")
+            if index.retired.get(name) == listed.etag:
+                tally.add([Outcome(path, () if is_folder else ("retired",), listed.size)])
+            elif not (is_safe_path(path) and folders.make(path if is_folder else parent_of(path))):
+                tally.add([Outcome(path, ("blocked",), listed.size)])
+            elif is_folder:
+                saved_folders.append(Item(path, listed))
+            else:
+                yield Item(path, listed)
+
+    progress.begin("restoring")
+    with Workers(task, progress) as workers, closing(Journal(task.state)) as journal:
+        # Folders come last, since each file that arrives moves its folder's time.
+        for work, items in ((restore_batch, files()), (finish_batch, saved_folders)):
+            for outcomes in workers.outcomes(work, batched(items)):
+                journal.remember(outcomes)
+                tally.add(outcomes)
+    for folder, usable in folders.usable.items():
+        if folder and usable and _is_unfinished(file := f"{task.root}/{folder[:-1]}"):  # it had no object of its own
+            _apply(file, Posix(None, None, None), FOLDER_MODE)
+    return tally.counts

@@ -1,0 +1,104 @@
+"""Reading the file system, where each call may be a round trip to a server."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+
+from hyperpod.onnode.save.rules import left_out_as
+
+LOOK_AHEAD = 32
+
+
+class Changed(Exception):
+    """The file is no longer as it was a moment ago."""
+
+
+def _children(root: str, folder: str) -> list[str]:
+    try:
+        with os.scandir(f"{root}/{folder}") as entries:
+            names = [f"{folder}{e.name}/" if e.is_dir(follow_symlinks=False) else folder + e.name for e in entries]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(names)
+
+
+def walk(root: str, start: str = "") -> Iterator[tuple[str, str | None]]:
+    """Every path in the order of S3's listings, with the reason if it is left out. An unreadable folder raises."""
+    with ThreadPoolExecutor(LOOK_AHEAD) as readers:
+
+        def level(listing: Future[list[str]]) -> Iterator[tuple[str, str | None, Future[list[str]] | None]]:
+            children = [(path, left_out_as(root, path)) for path in listing.result()]
+            folders = (path for path, reason in children if path.endswith("/") and not reason)
+            ahead = {path: readers.submit(_children, root, path) for path in islice(folders, LOOK_AHEAD)}
+            for path, reason in children:
+                if inner := ahead.pop(path, None):
+                    ahead |= {later: readers.submit(_children, root, later) for later in islice(folders, 1)}
+                yield path, reason, inner
+
+        levels = [level(readers.submit(_children, root, start))]
+        while levels:
+            for path, reason, inner in levels[-1]:
+                yield path, reason
+                if inner:
+                    levels.append(level(inner))
+                    break
+            else:
+                levels.pop()
+
+
+def status_of(root: str, path: str) -> os.stat_result:
+    try:
+        status = os.lstat(f"{root}/{path}".removesuffix("/"))
+    except (FileNotFoundError, NotADirectoryError):
+        raise Changed from None
+    if stat.S_ISDIR(status.st_mode) != path.endswith("/"):
+        raise Changed
+    return status
+
+
+def size_of(status: os.stat_result) -> int:
+    return 0 if stat.S_ISDIR(status.st_mode) else status.st_size
+
+
+def holds_data(status: os.stat_result) -> bool:
+    return stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+
+def fingerprint(s: os.stat_result) -> str:
+    return f"{s.st_ino} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {s.st_mode} {s.st_uid} {s.st_gid}"
+
+
+def let_settle(status: os.stat_result) -> None:
+    """Lustre's times count whole seconds, so a write in the second of the last one would not show. Outwait it."""
+    tick = 2 if status.st_mtime_ns % 10**9 == 0 else 0.02
+    if stat.S_ISREG(status.st_mode) and -tick < (age := time.time() - status.st_mtime) < tick:
+        time.sleep(tick - age)
+
+
+class Content:
+    """The body of a path's object: a file's bytes, a symlink's target, or for a folder nothing."""
+
+    def __init__(self, file: str, status: os.stat_result) -> None:
+        self.size, self._whole, self._descriptor = size_of(status), b"", -1
+        try:
+            if stat.S_ISLNK(status.st_mode):
+                self._whole = os.readlink(os.fsencode(file))
+            elif stat.S_ISREG(status.st_mode):
+                # Whatever has taken the file's place meanwhile must not lead root elsewhere, or block it.
+                self._descriptor = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                os.set_blocking(self._descriptor, True)  # Lustre then waits for a file that is still in S3
+        except FileNotFoundError:
+            raise Changed from None
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = os.pread(self._descriptor, size, offset) if self._descriptor >= 0 else self._whole
+        if len(data) != size:
+            raise Changed
+        return data
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)

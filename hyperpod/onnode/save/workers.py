@@ -1,0 +1,87 @@
+"""Processes that each take a batch of paths and work on it with threads. One Python cannot fill S3's request rate."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import Any, TypeVar
+
+from hyperpod.onnode.save.store import Objects
+from hyperpod.onnode.save.task import Outcome, Progress, Task
+
+BATCH = 500
+PROCESSES = min(os.cpu_count() or 1, 4)
+THREADS = 192 // PROCESSES  # at 30 ms a request, more than S3 admits under one prefix
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Worker:
+    def __init__(self, task: Task, moved: Any) -> None:
+        self.task, self._moved = task, moved
+        self.store = Objects(task.region, self._count_bytes)
+        self._threads = ThreadPoolExecutor(THREADS)
+
+    def _count_bytes(self, size: int) -> None:
+        with self._moved.get_lock():
+            self._moved.value += size
+
+    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results, in any order. A future for each item would cost more than checking an unchanged file does."""
+        waiting = list(items)
+        shared, results = iter(waiting), list[R]()
+
+        def drain() -> None:
+            for item in shared:
+                results.append(work(item))
+
+        threads = [self._threads.submit(drain) for _ in waiting[:THREADS]]
+        done, _ = wait(threads, return_when=FIRST_EXCEPTION)
+        waiting.clear()  # after a failure the other threads stop too
+        for thread in done:
+            thread.result()
+        return results
+
+
+Work = Callable[[Worker, T], list[Outcome]]
+_worker: Worker
+
+
+def _begin(task: Task, moved: Any) -> None:
+    global _worker
+    _worker = Worker(task, moved)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _do(work: Work[T], batch: T) -> list[Outcome]:
+    return work(_worker, batch)
+
+
+class Workers(ProcessPoolExecutor):
+    def __init__(self, task: Task, progress: Progress) -> None:
+        super().__init__(PROCESSES, multiprocessing.get_context("spawn"), _begin, (task, progress.moved))
+        self._progress = progress
+
+    def outcomes(self, work: Work[T], batches: Iterable[T]) -> Iterator[list[Outcome]]:
+        """Only a few batches exist at a time, so memory does not grow with the number of files."""
+        waiting = iter(batches)
+        running: set[Future[list[Outcome]]] = set()
+        while running := running | {self.submit(_do, work, b) for b in islice(waiting, 2 * PROCESSES - len(running))}:
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in done:
+                self._progress.files += len(future.result())
+                yield future.result()
+
+
+def batched(items: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, BATCH)):
+        yield batch

@@ -1,0 +1,62 @@
+"""A cluster as AWS sees it now. It needs neither Pulumi's state nor a login."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from hyperpod.aws.cluster import find_cluster
+from hyperpod.cost.estimate import Estimate
+from hyperpod.cost.live import estimate_live
+from hyperpod.deployment.cluster_request import is_paused
+from hyperpod.storage import find_storage
+from hyperpod.target import Target
+
+Status = dict[str, Any]
+
+
+def read_status(target: Target) -> tuple[Status, Estimate]:
+    aws = target.aws
+    with ThreadPoolExecutor() as pool:
+        finding, pricing = pool.submit(find_storage, target), pool.submit(estimate_live, target)
+        cluster = find_cluster(aws, target.name) or {}
+        paused = bool(cluster) and is_paused(aws, cluster)
+    storage = finding.result()
+    estimate = pricing.result() if cluster or not pricing.exception() else Estimate(())
+    groups = [
+        {
+            "name": group["InstanceGroupName"],
+            "type": group.get("InstanceType", "mixed"),
+            "nodes": group.get("CurrentCount", 0),
+            "wanted": group.get("TargetCount", 0),
+            "status": group.get("Status", ""),
+        }
+        for group in cluster.get("InstanceGroups", ())
+    ]
+    return {
+        "name": target.name,
+        "region": target.region,
+        "account": aws.account,
+        "status": cluster.get("ClusterStatus", "Absent"),
+        "failure": cluster.get("FailureMessage", ""),
+        "paused": paused,
+        "groups": groups,
+        "file_system": storage.file_system
+        and {"id": storage.file_system, "size_gib": (storage.capacity or 0) // 2**30},
+        "links": [link._asdict() for link in storage.links] if storage.file_system else [],
+    }, estimate
+
+
+def describe(status: Status) -> Iterator[str]:
+    where = f"account {status['account']}, {status['region']}"
+    if status["status"] == "Absent":
+        yield f"There is no cluster {status['name']} in {where}. `hp up` creates it."
+    else:
+        yield f"Cluster {status['name']} ({where}) is {status['status']}."
+    if status["paused"]:
+        yield "It is paused: `hp resume` brings the workers back, and `hp down` ends the remaining cost."
+    if status["failure"]:
+        yield f"Its last change failed: {status['failure']}"
+    if file_system := status["file_system"]:
+        yield f"FSx is {file_system['id']}, {file_system['size_gib']:,} GiB."
+    for link in status["links"]:
+        yield f"{link['path']} {'<->' if link['export'] else '<-'} {link['url']} {link['problem']}".rstrip()

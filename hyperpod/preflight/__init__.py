@@ -1,0 +1,1 @@
+"""Everything that can refuse a cluster file before billing starts."""

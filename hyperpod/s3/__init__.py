@@ -1,0 +1,1 @@
+"""The transfer engine: many S3 requests at once, on awscrt."""

@@ -1,0 +1,152 @@
+"""Keeping what exists only on FSx. The controller does the work, in onnode/save; this side directs it."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hyperpod.access.connection import Connection
+from hyperpod.access.ssm import Unreachable
+from hyperpod.aws.session import is_denied
+from hyperpod.errors import HyperPodError, Say, UsageError, quiet
+from hyperpod.names import MOUNT
+from hyperpod.portable.s3url import S3Url
+from hyperpod.saves.report import Counts, RestoreSummary, SaveSummary, Unsaved, progress_text, read_counts
+from hyperpod.storage import LiveLink, find_storage
+from hyperpod.target import Target
+from hyperpod.waiting import polls
+
+__all__ = ["RestoreSummary", "SaveSummary", "Unsaved", "restore", "save", "unsaved", "unsaved_under"]
+
+EXPORT_WAIT_SECONDS = 180
+RECONNECT_PAUSES = (0, 1, 2, 4, 8, 15, 30, 60)
+REPLY_SECONDS = 120
+METRIC_PERIOD = 60
+QUIET_SECONDS = 20  # between two lines of progress in the same stage
+NOUNS = {"list": "listing FSx", "save": "the save", "restore": "the restore"}
+
+
+def unsaved(connection: Connection, links: Iterable[LiveLink]) -> Unsaved:
+    return Unsaved(_run(connection, quiet, action="list", links=_describe(links)))
+
+
+def unsaved_under(connection: Connection, links: Iterable[LiveLink], paths: Iterable[str]) -> dict[str, int]:
+    """How many files in each of these folders exist only on FSx."""
+    task = {"action": "list", "links": _describe(links)}
+    return {path: Unsaved(_run(connection, quiet, **task, folders=[_folder(path)])).files for path in paths}
+
+
+def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> SaveSummary:
+    """Wait for exports, save the rest and verify it. Raises unless all is safe; calling it again goes on from there."""
+    links, patience = list(links), _patience()
+    stamp = f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}-{uuid.uuid4().hex[:4]}"
+    task = {"action": "save", "bucket": bucket, "stamp": stamp, "links": _describe(links)}
+    say(f"Saving what exists only on FSx to s3://{bucket}")
+    summary = SaveSummary(_run(connection, say, **task, patience=patience), bucket, stamp).require_safe()
+    file_system = find_storage(connection.target).file_system if any(link.export for link in links) else None
+    if not (file_system and _oldest_queued(connection.target, file_system)):
+        return summary
+    # Each file's content is in S3 by now, but renames, deletions and changes of mode show only in this queue.
+    say("Waiting for FSx's export queue to empty")
+    if stuck_at := _await_export_queue(connection.target, file_system, patience):
+        say("The queue has stalled, so what has changed since is being saved instead")
+    counts = _run(connection, say, **task, exported_until=stuck_at)
+    earlier = {label: count for label, count in summary.counts.items() if label == "replaced"}
+    return SaveSummary(counts | earlier, bucket, stamp).require_safe()
+
+
+def restore(connection: Connection, bucket: str, say: Say) -> RestoreSummary:
+    say(f"Restoring the saved files from s3://{bucket}")
+    return RestoreSummary(_run(connection, say, action="restore", bucket=bucket), bucket)
+
+
+def _patience() -> int:
+    text = os.environ.get("HP_EXPORT_WAIT_SECONDS", "").strip() or str(EXPORT_WAIT_SECONDS)
+    if not text.isdecimal():
+        raise UsageError(f"HP_EXPORT_WAIT_SECONDS is {text!r}", "set it to a whole number of seconds")
+    return int(text)
+
+
+def _folder(path: str) -> str:
+    return f"{path.removeprefix(MOUNT).strip('/')}/".lstrip("/")
+
+
+def _describe(links: Iterable[LiveLink]) -> list[tuple[str, str, str, bool]]:
+    return [(_folder(link.path), *S3Url.of(link.url), link.export) for link in links]
+
+
+def program() -> dict[str, str]:
+    """The files that the controller needs, laid out as the package is."""
+    library, scripts = (Path(str(files(package))) for package in ("hyperpod", "hyperpod.lifecycle_scripts"))
+    own = [library / "names.py", library / "portable/posix.py", *library.glob("onnode/save/*.py")]
+    sources = {f"hyperpod/{file.relative_to(library)}": file for file in own}
+    sources["hyperpod/lifecycle_scripts/aws.py"] = scripts / "aws.py"
+    return {"hyperpod/__init__.py": ""} | {name: file.read_text(encoding="utf-8") for name, file in sources.items()}
+
+
+def _run(connection: Connection, say: Say, **task: Any) -> Counts:
+    task |= {"root": MOUNT, "region": connection.target.region}
+    request = {"id": uuid.uuid4().hex, "sources": program(), "task": task}
+    connection.ssh_options()  # a controller that was never reached is not worth waiting for
+    stage, said_at = "", 0.0
+    while "progress" in (reply := _ask(connection, request, say)):
+        request["sources"] = {}
+        if (progress := reply["progress"]) and (progress["stage"] != stage or time.time() - said_at > QUIET_SECONDS):
+            stage, said_at = progress["stage"], time.time()
+            say(progress_text(**progress))
+    if "error" in reply:
+        fix = reply.get("fix") or "run the command again; it goes on from where it stopped"
+        raise HyperPodError(f"{NOUNS[task['action']]} failed: {reply['error']}", fix)
+    return read_counts(reply["counts"])
+
+
+def _ask(connection: Connection, request: dict[str, Any], say: Say) -> Any:
+    """A request starts its task only once, so it is safe to send again."""
+    launcher = Path(str(files("hyperpod.onnode"))) / "save" / "launch.py"
+    for pause in RECONNECT_PAUSES:
+        try:
+            return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
+        except Unreachable:
+            say("The connection dropped. The controller works on; reconnecting")
+            time.sleep(pause)
+    return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
+
+
+def _oldest_queued(target: Target, file_system: str) -> float | None:
+    """When the oldest change that awaits export was made; None if there is none, or CloudWatch will not say."""
+    now = datetime.now(UTC)
+    try:
+        points = target.aws.client("cloudwatch").get_metric_statistics(
+            Namespace="AWS/FSx",
+            MetricName="AgeOfOldestQueuedMessage",
+            Dimensions=[{"Name": "FileSystemId", "Value": file_system}, {"Name": "Publisher", "Value": "AutoExport"}],
+            StartTime=now - timedelta(minutes=5),
+            EndTime=now,
+            Period=METRIC_PERIOD,
+            Statistics=["Maximum"],
+        )["Datapoints"]
+    except Exception as error:
+        if is_denied(error):
+            return None
+        raise
+    latest = max(points, key=lambda point: point["Timestamp"], default=None)
+    return latest["Timestamp"].timestamp() - latest["Maximum"] if latest and latest["Maximum"] else None
+
+
+def _await_export_queue(target: Target, file_system: str, patience: float) -> float | None:
+    """Wait for the changes made until now. If the queue sticks, return the time of the change at its head."""
+    began = moved_at = time.time()
+    head = 0.0
+    for _ in polls(24 * 3600, "FSx's export queue to empty"):
+        oldest = _oldest_queued(target, file_system)
+        if oldest is None or oldest > began:
+            break
+        if oldest > head + METRIC_PERIOD:  # a smaller step is only the metric's rounding
+            head, moved_at = oldest, time.time()
+        if time.time() - moved_at >= patience:
+            return oldest
+    return None

@@ -1,0 +1,1 @@
+"""YAML files with their line numbers, and schema errors as findings."""

@@ -1,0 +1,34 @@
+"""What every part of one cluster shares."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+
+from hyperpod import names
+from hyperpod.aws.policies import Scope
+from hyperpod.config.model import Cluster
+
+
+@dataclass(frozen=True)
+class Context:
+    cluster: Cluster
+    scope: Scope
+    zone: str
+    deployment: pulumi.Output[dict[str, Any]]
+
+    @property
+    def owner(self) -> pulumi.Output[str]:
+        return self.deployment.apply(lambda deployment: str(deployment["owner"]))
+
+    @property
+    def our_tags(self) -> dict[str, pulumi.Input[str]]:
+        return {names.CLUSTER_TAG: self.cluster.name, names.OWNER_TAG: self.owner}
+
+    def tags(self, part: str) -> dict[str, pulumi.Input[str]]:
+        return {**self.cluster.tags, "Name": f"{self.cluster.name}-{part}", **self.our_tags}
+
+    def prefix(self, part: str) -> str:
+        """The start of a name in AWS, which the provider makes unique. S3 allows it 37 characters."""
+        return re.sub("-+", "-", f"hyperpod-{self.cluster.name.lower()[:16]}-{part}-")
