@@ -8,10 +8,11 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from hyperpod.access import sshconfig
-from hyperpod.access.connection import DEFAULT_USER, connect, look_up_with_hostnames
+from hyperpod.access.connection import DEFAULT_USER, connect, with_hostnames
 from hyperpod.access.copy import download, upload
 from hyperpod.access.fanout import failure_summary, run_on_nodes
 from hyperpod.access.forward import check_free, forward_command, parse_ports
+from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
@@ -122,7 +123,7 @@ def execute(
     command = remote_command(ctx.meta["command"])
     if not command or (group and everywhere):
         raise UsageError("name a command, and at most one of --group and --all", "hp exec --all -- uptime")
-    roster = look_up_with_hostnames(target, user, identity)
+    roster = with_hostnames(target, look_up(target), user, identity)
     chosen = roster.nodes if everywhere else [node for name in group or ["worker"] for node in roster.many(name)]
     nodes = list(dict.fromkeys(chosen))
     if dry_run:
@@ -164,10 +165,13 @@ def cp(
     if not sources or any(source.startswith(":") == destination.startswith(":") for source in sources):
         raise UsageError("either the sources or the destination must be on the cluster", "hp cp FILE :FOLDER/")
     connection = connect(target, node, user=user, identity=identity)
-    if destination.startswith(":"):
-        copy = upload(connection, sources, destination[1:], say=say, dry_run=dry_run)
-    else:
-        copy = download(connection, [source[1:] for source in sources], destination, say=say, dry_run=dry_run)
+    from .meter import metered
+
+    with metered() as progress:
+        if destination.startswith(":"):
+            copy = upload(connection, sources, destination[1:], progress, dry_run)
+        else:
+            copy = download(connection, [source[1:] for source in sources], destination, progress, dry_run)
     say(f"{'Would copy' if dry_run else 'Copied'} {copy}")
 
 

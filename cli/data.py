@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from hyperpod.data.tree import count_files
 from hyperpod.names import MOUNT
-from hyperpod.progress import count_files
 from hyperpod.target import Target
 from hyperpod.wording import count_text, printable, size_text
 

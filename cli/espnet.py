@@ -1,6 +1,6 @@
 """`hp espnet`."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -20,13 +20,8 @@ from .output import say
 app = typer.Typer(add_completion=False)
 
 
-def _in_folder(client: Client, verb: str, folder: str, files: object) -> Any:
-    if folder.startswith(":"):
-        return client.connection.call(Path(on_node.__file__), [verb, folder[1:], files], name=f"to {verb} it")
-    try:
-        return on_node.answer([verb, folder, files])
-    except UnicodeDecodeError:
-        raise HyperPodError(f"{CMD_SH} or {SLURM_CONF} in {folder} is not UTF-8 text") from None
+def _in_folder(client: Client, function: Callable[[str, Any], Any], folder: str, files: object) -> Any:
+    return client.connection.call(function, folder[1:], files) if folder.startswith(":") else function(folder, files)
 
 
 @app.command()
@@ -46,7 +41,7 @@ def espnet(
     hp espnet :/fsx/ubuntu/espnet/egs2/librispeech/asr1
     """
     client = Client(target, user, identity, say)
-    existing = _in_folder(client, "read", folder, [SLURM_CONF, CMD_SH])
+    existing = _in_folder(client, on_node.read, folder, [SLURM_CONF, CMD_SH])
     if existing is None:
         raise HyperPodError(
             f"{folder} is not a folder", "a folder on the cluster starts with a colon, as in :/fsx/asr1"
@@ -55,5 +50,5 @@ def espnet(
     if dry_run:
         print("\n".join(f"==> {name} <==\n{files[name]}" for name in (SLURM_CONF, CMD_SH) if name in files), end="")
     else:
-        _in_folder(client, "write", folder, files)
+        _in_folder(client, on_node.write, folder, files)
     say(f"{'would write' if dry_run else 'wrote'} {', '.join(files)} in {folder}" if files else "nothing to change")

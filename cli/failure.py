@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hyperpod.aws.explain import explain
-from hyperpod.errors import FindingsError, HyperPodError
+from hyperpod.errors import FindingsError, from_os
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def reported() -> Iterator[None]:
     except Exception as error:
         known = explain(error)
         if known is None and isinstance(error, OSError):
-            known = HyperPodError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            known = from_os(error)
         if known is None:
             raise
         print(known if isinstance(known, FindingsError) else f"error: {known}", file=sys.stderr)

@@ -15,7 +15,7 @@ from hyperpod.errors import UsageError
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.status import JobStatus
-from hyperpod.portable.slurm import format_duration
+from hyperpod.portable.slurm_formats import format_duration
 from hyperpod.target import Target
 
 from .access import Identity, User, WithCommand

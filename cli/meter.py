@@ -19,12 +19,12 @@ _ERASE = "\r\x1b[K"
 class Meter(Progress):
     def __init__(self) -> None:
         self.on_terminal = sys.stderr.isatty()
-        super().__init__()
+        super().__init__(self._say)
 
-    def say(self, message: str) -> None:
+    def _say(self, message: str) -> None:
         say(_ERASE * self.on_terminal + message)
 
-    def begin(self, stage: str, files: int, size: int) -> None:
+    def begin(self, stage: str, files: int = 0, size: int = 0) -> None:
         self._began = time.monotonic()
         super().begin(stage, files, size)
 

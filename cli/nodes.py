@@ -1,13 +1,15 @@
 """Listing nodes, and acting on them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from hyperpod.access.connection import connect
 from hyperpod.errors import UsageError
 from hyperpod.nodes import table as library
 from hyperpod.nodes.table import Restart, named, view_nodes
+from hyperpod.progress import warn
 from hyperpod.target import Target
 
 from .options import DryRun, Json, Yes, targeted
@@ -36,7 +38,7 @@ def nodes(target: Target, ctx: typer.Context, as_json: Json = False) -> None:
         return
     view = view_nodes(target)
     if view.slurm_error:
-        say(f"warning: Slurm's view is missing: {view.slurm_error}")
+        warn(say, f"Slurm's view is missing: {view.slurm_error}")
     if as_json:
         print_json([row.as_json() for row in view.rows])
         return
@@ -86,25 +88,27 @@ def drain(
     if not (reason := " ".join(reason.split())):
         raise UsageError("Slurm needs a reason to drain a node", "give --reason some text, or leave it out")
     rows = library.plan_drain(view_nodes(target), nodes)
-    _set_state(target, rows, "drain", dry_run, f"Reason={reason}")
+    _set_state(target, rows, "DRAIN", dry_run, reason)
 
 
 @verbs.command()
 @targeted
 def resume(target: Target, nodes: Nodes, dry_run: DryRun = False) -> None:
     """Give drained or down workers back to Slurm. Example: hp nodes resume workers"""
-    _set_state(target, library.plan_resume(view_nodes(target), nodes), "resume", dry_run)
+    _set_state(target, library.plan_resume(view_nodes(target), nodes), "RESUME", dry_run)
 
 
-def _set_state(target: Target, rows: list[library.Row], state: str, dry_run: bool, *settings: str) -> None:
+def _set_state(
+    target: Target, rows: list[library.Row], state: Literal["DRAIN", "RESUME"], dry_run: bool, reason: str = ""
+) -> None:
     which = named([row.label for row in rows])
     if not rows:
-        say(f"None of those nodes needs to {state}.")
+        say(f"None of those nodes needs to {state.lower()}.")
     elif dry_run:
-        print(f"Would {state} {which}")
+        print(f"Would {state.lower()} {which}")
     else:
-        library.set_state(target, rows, f"State={state.upper()}", *settings)
-        say(f"Told Slurm to {state} {which}.")
+        connect(target, "controller").slurm_as_root.set_state([row.hostname for row in rows], state, reason)
+        say(f"Told Slurm to {state.lower()} {which}.")
 
 
 @verbs.command()

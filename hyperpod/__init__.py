@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from hyperpod.jobs.job import Job
     from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
     from hyperpod.jobs.status import JobStatus
-    from hyperpod.portable.slurm import SlurmNode
 else:
 
     def __getattr__(name):
@@ -24,7 +23,14 @@ else:
             raise AttributeError(f"module 'hyperpod' has no attribute {name!r}")
         from importlib import import_module
 
-        homes = ("errors", "jobs.spec", "portable.slurm", "jobs.files", "jobs.client", "client")  # lightest first
+        homes = (
+            "errors",
+            "jobs.spec",
+            "portable.slurm_formats",
+            "jobs.files",
+            "client",
+            "jobs.client",
+        )  # lightest first
         modules = (import_module(f"hyperpod.{home}") for home in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from hyperpod.access.connection import DEFAULT_USER
-from hyperpod.errors import Say, quiet
 from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.spec import JobSpec
+from hyperpod.progress import Say, quiet
 from hyperpod.target import Target
 
 

@@ -1,13 +1,9 @@
-"""What the library tells a person: how work goes, and what went wrong, said so that they can act on it."""
+"""What went wrong, or may, said so that a person can act on it."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
-
-Say = Callable[[str], None]  # takes one line of progress
-
-
-def quiet(message: str) -> None:
-    """The `Say` of a caller who is not listening."""
 
 
 class HyperPodError(Exception):
@@ -15,9 +11,10 @@ class HyperPodError(Exception):
 
     exit_status = 1
 
-    def __init__(self, message: str, fix: str = "") -> None:
+    def __init__(self, message: str, fix: str = "", output: str = "") -> None:
+        """`output` is what a program printed that shows the cause."""
         super().__init__(message, fix)
-        self.message, self.fix = message, fix
+        self.message, self.fix, self.output = message, fix, output
 
     def __str__(self) -> str:
         return f"{self.message}\n  fix: {self.fix}" if self.fix else self.message
@@ -30,19 +27,19 @@ class UsageError(HyperPodError):
 
 
 class Finding(NamedTuple):
-    """One result of a check. `where` is a place such as `cluster.yaml:12`, or a key."""
+    """One result of a check. `where` is a place such as `cluster.yaml:12`, a key, or what was checked."""
 
-    level: Literal["error", "warning", "not run"]
+    level: Literal["error", "warning", "note", "not run", "ok"]
     message: str
     fix: str = ""
     where: str = ""
 
     @classmethod
-    def error(cls, message: str, fix: str = "", where: str = "") -> "Finding":
+    def error(cls, message: str, fix: str = "", where: str = "") -> Finding:
         return cls("error", message, fix, where)
 
     @classmethod
-    def warning(cls, message: str, fix: str = "", where: str = "") -> "Finding":
+    def warning(cls, message: str, fix: str = "", where: str = "") -> Finding:
         return cls("warning", message, fix, where)
 
     def __str__(self) -> str:
@@ -64,3 +61,7 @@ def refuse_errors(findings: Iterable[Finding]) -> list[Finding]:
     if any(finding.level == "error" for finding in found):
         raise FindingsError(found)
     return found
+
+
+def from_os(error: OSError, place: str = "") -> HyperPodError:
+    return HyperPodError(place + (f"{error.filename}: {error.strerror}" if error.filename else str(error)))

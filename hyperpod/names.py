@@ -1,14 +1,19 @@
 """Names and tags that are stored in users' accounts. Changing one strands their data."""
 
 import hashlib
+import os
+import time
 
 CLUSTER_TAG = "hyperpod-kit:cluster"  # the cluster's name, on everything that we make
 OWNER_TAG = "hyperpod-kit:owner"  # the one deployment that made it; the data bucket outlives that and has none
 PAUSED_TAG = "hyperpod-kit:paused"  # on a cluster whose workers were taken to zero by a pause
 
 MOUNT = "/fsx"
+INSTALLED = "/opt/hyperpod-kit"  # on a node: its lifecycle scripts, their settings and their report
 SCRIPTS_PREFIX = "src"  # in the scripts bucket
 READINESS_JOB = "hp-readiness"
+NOTICE_JOB = "hp-notice"  # the small job that posts a notice when another has ended
+LOGIN_REASON = "login node"  # why Slurm keeps such a node drained
 
 # In the data bucket:
 LINKS_PREFIX = "fsx"  # /fsx/dataset is linked to fsx/dataset/
@@ -22,4 +27,6 @@ def data_bucket(account: str, region: str, cluster: str) -> str:
     return f"hyperpod-{cluster.lower()[:30].rstrip('-')}-data-{digest}"
 
 
-INSTALLED = "/opt/hyperpod-kit"  # on a node: its lifecycle scripts, their settings and their report
+def new_stamp() -> str:
+    """For a run's folder: sorts by time, and is never drawn twice."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"

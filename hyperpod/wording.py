@@ -1,5 +1,7 @@
 """Sizes, counts and lists as they appear in messages."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 
 
@@ -9,6 +11,10 @@ def size_text(size: float) -> str:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1024
     return f"{size:,.1f} TiB"
+
+
+def amount_text(files: int, size: int) -> str:
+    return f"{count_text(files)} ({size_text(size)})"
 
 
 def count_text(count: int, noun: str = "file") -> str:

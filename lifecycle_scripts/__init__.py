@@ -1,1 +1,1 @@
-"""What runs on the nodes: Python 3.10 and its standard library, and nothing else of this project."""
+"""A node's set-up and its timers: Python 3.10, its standard library, and the layers below this one."""

@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from .host import StepError, write_file
+from hyperpod.errors import HyperPodError
+
+from .host import ensure_file
 from .log import log, quoted
 from .node import Node, find_place
 from .report import Report
@@ -70,7 +72,7 @@ def logged(step: str, report: Report) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        output = error.output if isinstance(error, StepError) else traceback.format_exc()
+        output = error.output if isinstance(error, HyperPodError) else traceback.format_exc()
         log(step, quoted("\n".join(output.splitlines()[-40:])))
         log(step, f"FAILED after {time.monotonic() - start:.1f} s: {' '.join(str(error).splitlines())}")
         report.failed_step = step
@@ -85,7 +87,7 @@ def install(source: Path) -> Settings:
     settings = load_settings(source)
     for name in (*settings.files, SETTINGS_FILE):
         # A user may have put something private in a hook.
-        write_file(INSTALLED / name, (source / name).read_bytes(), 0o700 if name.startswith("hooks/") else 0o644)
+        ensure_file(INSTALLED / name, (source / name).read_bytes(), 0o700 if name.startswith("hooks/") else 0o644)
     return settings
 
 

@@ -1,4 +1,6 @@
-"""The nodes' one way to call AWS with their role. The image's Python need not have boto3."""
+"""The nodes' one way to call AWS with their role. The image's Python need not have boto3, and may be 3.8."""
+
+from __future__ import annotations
 
 import hashlib
 import hmac
@@ -15,13 +17,17 @@ from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
+from hyperpod.errors import HyperPodError
+from hyperpod.waiting import retry
+
 ATTEMPTS = 10
 REFRESH_SECONDS = 240  # the metadata service offers new credentials five minutes before the old ones expire
 JSON_APIS = {"sagemaker": ("api.sagemaker", "SageMaker"), "secretsmanager": ("secretsmanager", "secretsmanager")}
-PASSING_CODES = re.compile("Throttl|SlowDown|TooManyRequests|RequestTimeout|InternalError|ExpiredToken")
+NO_ANSWER = "NoAnswer"
+PASSING_CODES = re.compile(f"{NO_ANSWER}|Throttl|SlowDown|TooManyRequests|RequestTimeout|InternalError|ExpiredToken")
 
 
-class AwsError(Exception):
+class AwsError(HyperPodError):
     """A refusal, with AWS's code such as `AccessDenied`; the status is 0 when nothing answered."""
 
     def __init__(self, message: str, code: str = "", status: int = 0) -> None:
@@ -53,7 +59,7 @@ def sign(request: Request, service: str, region: str, credentials: Credentials, 
     """The request's headers, with Signature Version 4."""
     url, stamp = urlsplit(request.url), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
     headers = {name.lower(): value for name, value in request.headers.items()}
-    headers |= {"host": url.netloc, "x-amz-date": stamp}
+    headers.update({"host": url.netloc, "x-amz-date": stamp})
     payload = headers.get("x-amz-content-sha256") or hashlib.sha256(request.body).hexdigest()
     if service == "s3":
         headers["x-amz-content-sha256"] = payload
@@ -69,7 +75,7 @@ def sign(request: Request, service: str, region: str, credentials: Credentials, 
     for part in (*scope.split("/"), text):
         digest = hmac.digest(digest, part.encode(), "sha256")
     proof = f"Credential={credentials.key}/{scope}, SignedHeaders={';'.join(names)}, Signature={digest.hex()}"
-    return headers | {"authorization": f"AWS4-HMAC-SHA256 {proof}"}
+    return {**headers, "authorization": f"AWS4-HMAC-SHA256 {proof}"}
 
 
 class RoleClient:
@@ -87,12 +93,6 @@ class RoleClient:
         headers = {"content-type": "application/x-amz-json-1.1", "x-amz-target": f"{target}.{operation}"}
         post = Request("POST", f"{self._origin(host)}/", headers, json.dumps(request).encode())
         return json.loads(self._send(service, f"{service}:{operation}", post).body or b"{}")
-
-    def publish(self, topic_arn: str, subject: str, message: str) -> None:
-        form = {"Action": "Publish", "Version": "2010-03-31", "TopicArn": topic_arn}
-        body = urlencode(form | {"Subject": subject, "Message": message}).encode()
-        headers = {"content-type": "application/x-www-form-urlencoded"}
-        self._send("sns", "sns:Publish", Request("POST", f"{self._origin('sns')}/", headers, body))
 
     def s3(
         self,
@@ -114,23 +114,21 @@ class RoleClient:
         return self._endpoint or f"https://{host}.{self.region}.amazonaws.com{suffix}"
 
     def _send(self, service: str, action: str, request: Request) -> Reply:
-        for attempt in range(ATTEMPTS):
-            if attempt:
-                time.sleep(random.uniform(0.5, 1) * min(0.05 * 2**attempt, 20))
-            try:
-                headers = sign(request, service, self.region, self._current_credentials(), time.time())
-                reply = self._exchange(request._replace(headers=headers))
-            except (OSError, http.client.HTTPException) as error:
-                failure = AwsError(f"{action} got no answer: {error}")
-                continue
-            # S3 can refuse a copy or the end of a multipart upload after it has sent 200.
-            if reply.status < 300 and (request.method == "GET" or b"<Error>" not in reply.body[:200]):
-                return reply
-            failure = _refusal(action, reply)
-            if "ExpiredToken" in failure.code:
-                self._credentials = None
-            if reply.status < 500 and reply.status != 429 and not PASSING_CODES.search(failure.code):
-                break
+        after = (random.uniform(0.5, 1) * min(0.05 * 2**tries, 20) for tries in range(1, ATTEMPTS))
+        return retry(lambda: self._send_once(service, action, request), after, _may_pass)
+
+    def _send_once(self, service: str, action: str, request: Request) -> Reply:
+        try:
+            headers = sign(request, service, self.region, self._current_credentials(), time.time())
+            reply = self._exchange(request._replace(headers=headers))
+        except (OSError, http.client.HTTPException) as error:
+            raise AwsError(f"{action} got no answer: {error}", NO_ANSWER) from None
+        # S3 can refuse a copy or the end of a multipart upload after it has sent 200.
+        if reply.status < 300 and (request.method == "GET" or b"<Error>" not in reply.body[:200]):
+            return reply
+        failure = _refusal(action, reply)
+        if "ExpiredToken" in failure.code:
+            self._credentials = None
         raise failure
 
     def _exchange(self, request: Request, timeout: float = 60) -> Reply:
@@ -188,3 +186,9 @@ def _refusal(action: str, reply: Reply) -> AwsError:
     name = "".join(code.groups("")) if code else str(reply.status)
     detail = f": {''.join(message.groups(''))}" if message else ""
     return AwsError(f"{action} was refused with {name}{detail}", name, reply.status)
+
+
+def _may_pass(error: Exception) -> object:
+    return isinstance(error, AwsError) and (
+        error.status >= 500 or error.status == 429 or PASSING_CODES.search(error.code)
+    )

@@ -7,35 +7,35 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
 
-from .host import StepError
+from hyperpod.errors import HyperPodError
 
 START_TLS = b"1.3.6.1.4.1.1466.20037"
 BUSY_OR_UNAVAILABLE = (51, 52)
 
 
 def check_bind(uri: str, dn: str, password: str, certificate: Path) -> None:
-    """Raises StepError for a refusal, and OSError when the server cannot be reached."""
+    """Raises HyperPodError for a refusal, and OSError when the server cannot be reached."""
     url = urlsplit(uri)
     port = url.port or (636 if url.scheme == "ldaps" else 389)
     with socket.create_connection((url.hostname, port), timeout=10) as plain:
         if url.scheme != "ldaps" and _ask(plain, 1, _element(0x77, _element(0x80, START_TLS))):
-            raise StepError(f"{uri} does not offer TLS; the password was not sent")
+            raise HyperPodError(f"{uri} does not offer TLS; the password was not sent")
         try:
             secure = ssl.create_default_context(cafile=certificate).wrap_socket(plain, server_hostname=url.hostname)
         except ssl.SSLCertVerificationError as error:
             cause = f"the certificate of {uri} is not trusted ({error.verify_message}); check ldap.ca_certificate"
-            raise StepError(cause) from None
+            raise HyperPodError(cause) from None
         except ssl.SSLEOFError:
             raise
         except ssl.SSLError as error:
-            raise StepError(f"TLS with {uri} failed ({error}); check its port and ldap.ca_certificate") from None
+            raise HyperPodError(f"TLS with {uri} failed ({error}); check its port and ldap.ca_certificate") from None
         bind = _element(0x02, b"\x03") + _element(0x04, dn.encode()) + _element(0x80, password.encode())
         with secure:
             code = _ask(secure, 2, _element(0x60, bind))
     if code in BUSY_OR_UNAVAILABLE:
         raise ConnectionError(f"LDAP result {code}")
     if code:
-        raise StepError(f"{uri} refused {dn} with LDAP result {code}; check ldap.bind_dn and its secret")
+        raise HyperPodError(f"{uri} refused {dn} with LDAP result {code}; check ldap.bind_dn and its secret")
 
 
 def _element(tag: int, content: bytes) -> bytes:

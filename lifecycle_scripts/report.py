@@ -3,7 +3,9 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-from .host import read_file, write_file
+from hyperpod.files import read_file
+
+from .host import ensure_file
 from .settings import INSTALLED
 
 STATUS_FILE = INSTALLED / "status.json"
@@ -29,4 +31,4 @@ class Report:
         return cls(**json.loads(read_file(STATUS_FILE) or "{}"))
 
     def save(self) -> None:
-        write_file(STATUS_FILE, json.dumps(asdict(self), indent=2) + "\n")
+        ensure_file(STATUS_FILE, json.dumps(asdict(self), indent=2) + "\n")

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-PAUSED_TAG = "hyperpod-kit:paused"
 _TAG_LENGTH = 256
 _RECORD_VERSION = "v1"
 

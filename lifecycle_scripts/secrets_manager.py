@@ -2,8 +2,9 @@
 
 import json
 
+from hyperpod.errors import HyperPodError
+
 from .aws import AwsError, RoleClient
-from .host import StepError
 from .log import hide
 
 
@@ -12,9 +13,9 @@ def read_login(arn: str) -> tuple[str, str]:
     try:
         text = RoleClient(arn.split(":")[3]).call("secretsmanager", "GetSecretValue", {"SecretId": arn})["SecretString"]
     except AwsError as error:
-        raise StepError(f"cannot read the secret {arn}: {error}") from None
+        raise HyperPodError(f"cannot read the secret {arn}: {error}") from None
     except KeyError:
-        raise StepError(f"the secret {arn} is binary; store the password as text") from None
+        raise HyperPodError(f"the secret {arn} is binary; store the password as text") from None
     try:
         fields = json.loads(text)
     except ValueError:
@@ -23,5 +24,5 @@ def read_login(arn: str) -> tuple[str, str]:
         fields = {"password": text.rstrip("\r\n")}
     password = fields.get("password")
     if not isinstance(password, str) or password.splitlines() != [password]:
-        raise StepError(f'the secret {arn} must be one line of text, or JSON with such a "password"')
+        raise HyperPodError(f'the secret {arn} must be one line of text, or JSON with such a "password"')
     return str(fields.get("username", "")), hide(password)

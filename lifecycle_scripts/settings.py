@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-INSTALLED = Path("/opt/hyperpod-kit")
+from hyperpod import names
+
+INSTALLED = Path(names.INSTALLED)
 SETTINGS_FILE = "node_settings.json"
-MOUNT = Path("/fsx")
+MOUNT = Path(names.MOUNT)
 
 
 class User(NamedTuple):

@@ -3,7 +3,10 @@
 import sys
 from pathlib import Path
 
-from .host import StepError, run, succeeds, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.programs import run, succeeds
+
+from .host import ensure_file
 from .settings import INSTALLED
 
 PATH = "/opt/slurm/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
@@ -13,14 +16,14 @@ UNITS = Path("/etc/systemd/system")
 def systemctl(*words: str) -> str:
     try:
         return run(["systemctl", *words])
-    except StepError as error:
-        raise StepError(str(error), error.output + journal(words[-1])) from None
+    except HyperPodError as error:
+        raise HyperPodError(str(error), output=error.output + journal(words[-1])) from None
 
 
 def journal(unit: str) -> str:
     try:
         return run(["journalctl", "--no-pager", "--output=cat", "--lines=20", "--unit", unit])
-    except StepError:
+    except HyperPodError:
         return ""
 
 
@@ -30,7 +33,7 @@ def is_active(unit: str) -> bool:
 
 def write_units(units: dict[str, str]) -> bool:
     """Write units or drop-ins, by path under the units' folder. Returns whether any changed."""
-    changed = [name for name, text in units.items() if write_file(UNITS / name, text)]
+    changed = [name for name, text in units.items() if ensure_file(UNITS / name, text)]
     if changed:
         systemctl("daemon-reload")
     return bool(changed)

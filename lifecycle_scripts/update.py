@@ -13,8 +13,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .aws import AwsError, RoleClient
-from .host import StepError, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.portable.s3url import S3Url
+
+from .aws import RoleClient
+from .host import ensure_file
 from .settings import INSTALLED, SETTINGS_FILE
 
 USER_KEYS = ("users", "users_revision", "shared_folders")
@@ -23,17 +26,17 @@ USER_KEYS = ("users", "users_revision", "shared_folders")
 def prepare(folder: Path, revisions: list[str], only_users: bool) -> None:
     """Fill a folder as HyperPod would, refusing anything but the revisions asked for."""
     current = json.loads((INSTALLED / SETTINGS_FILE).read_bytes())
-    aws, (bucket, _, prefix) = RoleClient(current["region"]), current["source"].removeprefix("s3://").partition("/")
+    aws, (bucket, prefix) = RoleClient(current["region"]), S3Url.of(current["source"])
 
     def download(name: str) -> bytes:
         return aws.s3("GET", bucket, f"{prefix}/{name}").body
 
     wanted = json.loads(download(SETTINGS_FILE))
     if not {*wanted["revisions"].values(), wanted["users_revision"]}.issuperset(revisions):
-        raise StepError("the scripts bucket does not hold what the cluster file now says; run `hp up` first")
+        raise HyperPodError("the scripts bucket does not hold what the cluster file now says; run `hp up` first")
     if only_users:  # every other change waits until it is asked for
         wanted = current | {key: wanted[key] for key in USER_KEYS}
-    write_file(folder / SETTINGS_FILE, json.dumps(wanted, indent=2))
+    ensure_file(folder / SETTINGS_FILE, json.dumps(wanted, indent=2))
     _gather(folder, wanted["files"], download)
 
 
@@ -43,8 +46,8 @@ def _gather(folder: Path, digests: dict[str, str], download: Callable[[str], byt
         if hashlib.sha256(data).hexdigest() != digest:
             data = download(name)
         if hashlib.sha256(data).hexdigest() != digest:
-            raise StepError(f"{name} in the scripts bucket is not the file that was uploaded; run `hp up` first")
-        write_file(folder / name, data)
+            raise HyperPodError(f"{name} in the scripts bucket is not the file that was uploaded; run `hp up` first")
+        ensure_file(folder / name, data)
 
 
 def main() -> None:
@@ -55,7 +58,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         try:
             prepare(Path(folder), arguments.revisions, arguments.only_users)
-        except (AwsError, StepError) as error:
+        except HyperPodError as error:
             sys.exit(str(error))
         flags = ["--only-users"] if arguments.only_users else []
         sys.exit(subprocess.call(["bash", f"{folder}/on_create.sh", *flags], start_new_session=True))

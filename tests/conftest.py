@@ -8,10 +8,12 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from hyperpod import waiting
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.environment import NOT_INHERITED
@@ -118,3 +120,13 @@ def isolated_session(request, tmp_path_factory):
         }.items():
             patch.setenv(name, str(value))
         yield
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Waiting takes no time; `.now` is how long it would have taken."""
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic = lambda: clock.now
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(waiting, "time", clock)
+    return clock

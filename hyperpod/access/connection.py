@@ -1,10 +1,9 @@
 """Running commands on a node. All of them share one SSH login, which stays open for a while after the last."""
 
-import json
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,32 +13,24 @@ from hyperpod.access.keys import Key, choose_key
 from hyperpod.access.lookup import look_up, remember
 from hyperpod.access.openssh import socket_folder
 from hyperpod.access.roster import Node, NoSuchNode, Roster, hostname_of, numbered
+from hyperpod.access.runtime import Arguments, Runtime
 from hyperpod.access.ssm import Unreachable
 from hyperpod.access.tunnel import Login, check_user, locate, open_tunnel
 from hyperpod.errors import HyperPodError
 from hyperpod.home import digest, home, locked
+from hyperpod.onnode.channel import marked, without_noise
+from hyperpod.portable.resources import read_hostnames
+from hyperpod.portable.slurm import SLURM_BIN, Slurm, run_slurm
+from hyperpod.programs import NoAnswer, complaint
 from hyperpod.target import Target
 
-__all__ = ["DEFAULT_USER", "REPLY", "Connection", "Unreachable", "connect", "python_command", "shell_line"]
-
 DEFAULT_USER = "ubuntu"
-REPLY = b"\nhp-reply\n"  # what a program prints comes after this; what a noisy .bashrc prints comes before
 _SSH_FAILED = 255
 
 
 def shell_line(argv: Sequence[str]) -> str:
     """The one place where a command is quoted. A shell that is not interactive may not have Slurm on its PATH."""
-    return f'export PATH="$PATH:/opt/slurm/bin"; {shlex.join(argv)}'
-
-
-def python_command(program: Path, *, sudo: bool = False) -> tuple[list[str], bytes]:
-    """The command that runs a Python file of ours on a node, and what to send on stdin ahead of its own input."""
-    source = program.read_bytes()
-    start = (
-        f"import os, sys; os.write(1, {REPLY!r}); "
-        f"exec(compile(sys.stdin.buffer.read({len(source)}), {program.name!r}, 'exec'))"
-    )
-    return [*(["sudo", "-n"] if sudo else []), "/usr/bin/python3", "-I", "-c", start], source
+    return f'export PATH="$PATH:{SLURM_BIN}"; {shlex.join(argv)}'
 
 
 class Connection:
@@ -57,27 +48,36 @@ class Connection:
     def roster(self) -> Roster:
         return self._place[0]
 
+    @property
+    def slurm(self) -> Slurm:
+        return Slurm(lambda *args, **kwargs: self.call(run_slurm, *args, **kwargs))
+
+    @property
+    def slurm_as_root(self) -> Slurm:
+        return Slurm(lambda *args, **kwargs: Runtime(self, sudo=True).call(run_slurm, *args, **kwargs))
+
+    def call(self, function: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        """Run a function of hyperpod.onnode there. `Runtime` has the other ways: as root, in time, or streaming."""
+        return Runtime(self).call(function, *args, **kwargs)
+
     def run(
         self, argv: Sequence[str], *, stdin: bytes = b"", check: bool = True, timeout: float | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        result = self._run(argv, stdin, timeout, argv[0])
+        try:
+            result = subprocess.run(self._marked(argv), input=stdin, capture_output=True, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise NoAnswer(f"{argv[0]} did not finish on {self.node.label} within {timeout:g} seconds") from None
+        self.raise_if_lost(result.returncode)
         if check:
             self.check(result, argv[0])
-        return result
+        return subprocess.CompletedProcess(argv, result.returncode, *map(without_noise, (result.stdout, result.stderr)))
 
-    def call(
-        self, program: Path, request: object, *, sudo: bool = False, timeout: float | None = None, name: str = ""
-    ) -> Any:
-        """Run a standard-library Python file on the node, with a JSON request on stdin and its reply on stdout."""
-        argv, source = python_command(program, sudo=sudo)
-        result = self._run(argv, source + json.dumps(request).encode(), timeout, name or program.name)
-        self.check(result, name or program.name)
-        return json.loads(result.stdout.partition(REPLY)[2])
+    def popen(self, argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Its output begins at `channel.MARK`. Pass its end to `check`."""
+        return subprocess.Popen(self._marked(argv), **options)
 
-    def popen(self, argv: Sequence[str], **popen_kwargs: Any) -> subprocess.Popen[bytes]:
-        """Stdin is empty unless given. Pass the exit status to `raise_if_lost`."""
-        popen_kwargs.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.Popen(self.ssh_command(argv), **popen_kwargs)
+    def _marked(self, argv: Sequence[str]) -> list[str]:
+        return [*self.ssh_command([]), marked(shell_line(argv))]
 
     def attach(self, argv: Sequence[str], tty: bool = False) -> int:
         """Run with the user's own stdin, stdout and stderr. With no command it is a login shell."""
@@ -96,8 +96,8 @@ class Connection:
     def check(self, result: subprocess.CompletedProcess[bytes], name: str) -> None:
         self.raise_if_lost(result.returncode)
         if result.returncode:
-            said = result.stderr.decode(errors="replace").strip() or f"exit status {result.returncode}"
-            raise HyperPodError(f"{name} failed on {self.node.label}: {said}")
+            result.stderr = without_noise(result.stderr)
+            raise HyperPodError(f"{name} failed on {self.node.label}: {complaint(result)}")
 
     def ssh_command(self, argv: Sequence[str], *, tty: bool = False) -> list[str]:
         options = self.ssh_options()
@@ -125,7 +125,7 @@ class Connection:
         except NoSuchNode:
             if not hostname_of(self._selector or ""):
                 raise
-        roster = look_up_with_hostnames(self.target, self.user, self._identity)
+        roster = with_hostnames(self.target, look_up(self.target), self.user, self._identity)
         return roster, roster.one(self._selector)
 
     @property
@@ -154,24 +154,13 @@ class Connection:
             if not openssh.is_listening(self._master):
                 self._master.unlink(missing_ok=True)
             may_ask = self._identity is not None and os.isatty(2)
-            complaint = openssh.start_master(self._settings(self.host), self.host, login.host_keys, session, may_ask)
-            if not complaint:
+            said = openssh.start_master(self._settings(self.host), self.host, login.host_keys, session, may_ask)
+            if not said:
                 return
-            if "Permission denied" not in complaint:
+            if "Permission denied" not in said:
                 break
             login.host_keys.unlink(missing_ok=True)  # someone removed the key from the node: install it again
-        raise _login_failure(complaint, self.user, self.node)
-
-    def _run(
-        self, argv: Sequence[str], stdin: bytes, timeout: float | None, name: str
-    ) -> subprocess.CompletedProcess[bytes]:
-        try:
-            result = subprocess.run(self.ssh_command(argv), input=stdin, capture_output=True, timeout=timeout)
-        except subprocess.TimeoutExpired:
-            raise HyperPodError(f"{name} did not finish on {self.node.label} within {timeout:g} seconds") from None
-        self.raise_if_lost(result.returncode)
-        result.args = list(argv)
-        return result
+        raise _login_failure(said, self.user, self.node)
 
 
 def connect(
@@ -181,40 +170,35 @@ def connect(
     return Connection(target, node, user, identity)
 
 
-def look_up_with_hostnames(target: Target, user: str = DEFAULT_USER, identity: str | Path | None = None) -> Roster:
+def with_hostnames(
+    target: Target, roster: Roster, user: str = DEFAULT_USER, identity: str | Path | None = None
+) -> Roster:
     """AWS may leave addresses out of its listing. The controller has them all, which saves a call per node."""
-    roster = look_up(target)
     if all(node.hostname for node in roster.nodes if node.running):
         return roster
     controller = connect(target, "controller", user=user, identity=identity)
-    config = controller.run(["cat", "/opt/ml/config/resource_config.json"], timeout=60).stdout
-    addresses = {
-        instance["InstanceId"]: hostname_of(instance.get("CustomerIpAddress") or "")
-        for group in json.loads(config[config.find(b"{") :])["InstanceGroups"]
-        for instance in group.get("Instances") or ()
-    }
+    addresses = Runtime(controller, timeout=60).call(read_hostnames)
     nodes = [node._replace(hostname=node.hostname or addresses.get(node.instance_id, "")) for node in roster.nodes]
     return remember(target, roster._replace(nodes=numbered(nodes)))
 
 
-def _login_failure(complaint: str, user: str, node: Node) -> Unreachable:
-    if "Bad configuration option" in complaint:
+def _login_failure(said: str, user: str, node: Node) -> Unreachable:
+    if "Bad configuration option" in said:
         return Unreachable("this ssh is too old", "install OpenSSH {}.{} or newer".format(*openssh.OLDEST_VERSION))
-    if "Permission denied" in complaint:
+    if "Permission denied" in said:
         return Unreachable(
             f"{node.label} refused the key for {user} even after it was installed",
             "load a key that has a passphrase with `ssh-add`; on the node, only its owner may be able to write to "
             "the home folder and ~/.ssh",
         )
-    if "error: " in complaint:  # from our own KnownHostsCommand
-        message, _, rest = complaint.partition("error: ")[2].partition("\n")
-        return Unreachable(message, rest.partition("fix: ")[2].partition("\n")[0])
-    if "Host key verification failed" in complaint:
+    if "KnownHostsCommand failed" in said:  # above that, our proxy has said why
+        return Unreachable(f"could not check the host key of {node.label}:\n{said}")
+    if "Host key verification failed" in said:
         return Unreachable(
             f"{node.label} offered a host key that is not among those it reports over SSM",
             "do not log in until you know why; `hp nodes replace` gives a fresh node",
         )
     return Unreachable(
-        f"could not reach sshd on {node.label}: {complaint.splitlines()[-1]}",
+        f"could not reach sshd on {node.label}: {said.splitlines()[-1]}",
         "if the node has just started or rebooted, try again in a minute",
     )

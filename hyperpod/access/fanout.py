@@ -1,8 +1,5 @@
 """One command on many nodes. It goes through the controller, because SSM grants three sessions a second."""
 
-import json
-import subprocess
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,22 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hyperpod import onnode
-from hyperpod.access.connection import (
-    DEFAULT_USER,
-    Connection,
-    connect,
-    look_up_with_hostnames,
-    python_command,
-    shell_line,
-)
+from hyperpod.access.connection import DEFAULT_USER, Connection, connect, shell_line, with_hostnames
+from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
+from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
 from hyperpod.aws.explain import explain_or_raise
+from hyperpod.onnode import relay
 from hyperpod.target import Target
 
-_RELAY = Path(onnode.__file__).with_name("relay.py")
 _DIRECT_AT_ONCE = 3
 # With no terminal there is no hang-up signal, so this watches for sshd to leave while the command still runs.
 _END_WITH_LOGIN = "(while kill -0 $$; do kill -0 $PPID || kill 0; sleep 1; done) </dev/null >/dev/null 2>&1 & "
@@ -68,21 +59,20 @@ def run_on_nodes(
     A command outlives a lost connection or a time-out, as with ssh, unless it is `interruptible`.
     """
     if nodes is None or not all(node.hostname for node in nodes if node.running):
-        listed = {node.instance_id: node for node in look_up_with_hostnames(target, user, identity).nodes}
+        listed = {node.instance_id: node for node in with_hostnames(target, look_up(target), user, identity).nodes}
         nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
     results = _Results(nodes, on_output)
     line = (_END_WITH_LOGIN if interruptible else "") + shell_line(argv)
-    request = {"line": line, "stdin": stdin.decode("latin-1"), "timeout": timeout}
     login = partial(connect, target, user=user, identity=identity)
     direct = [node for node in nodes if node.running and not node.hostname]
-    for instance, kind, value in _relay(login("controller"), [node for node in nodes if node.hostname], request):
+    for instance, kind, value in _relay(login("controller"), [n for n in nodes if n.hostname], line, stdin, timeout):
         if kind == "refused" and results.nodes[instance].running:
             direct.append(results.nodes[instance])
         else:
             results.record(instance, kind, value)
     with ThreadPoolExecutor(_DIRECT_AT_ONCE) as pool:
-        run = partial(_run_directly, argv=argv, stdin=stdin, timeout=timeout)
-        for node, events in zip(direct, pool.map(run, (login(node.instance_id) for node in direct)), strict=True):
+        work = partial(_run_directly, argv=argv, stdin=stdin, timeout=timeout)
+        for node, events in zip(direct, pool.map(work, (login(node.instance_id) for node in direct)), strict=True):
             for kind, value in events:
                 results.record(node.instance_id, kind, value)
     return [results.outcome(node) for node in nodes]
@@ -135,31 +125,11 @@ def _run_directly(
     return [("out", done.stdout.decode("latin-1")), ("err", done.stderr.decode("latin-1")), ("exit", done.returncode)]
 
 
-def _relay(controller: Connection, nodes: Sequence[Node], request: dict[str, Any]) -> Iterator[list[Any]]:
+def _relay(
+    controller: Connection, nodes: Sequence[Node], line: str, stdin: bytes, timeout: float | None
+) -> Iterator[Any]:
     if not nodes:
         return
-    argv, source = python_command(_RELAY)
-    with (
-        tempfile.TemporaryFile() as errors,
-        controller.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as relay,
-    ):
-        assert relay.stdin and relay.stdout  # noqa: PT018
-        host_keys = learned_host_keys(controller.roster)
-        listed = [
-            {
-                "id": node.instance_id,
-                "address": node.address,
-                "host_keys": host_keys.get(node.instance_id, ""),
-                "here": node.instance_id == controller.node.instance_id,
-            }
-            for node in nodes
-        ]
-        try:
-            relay.stdin.write(source + json.dumps(request | {"nodes": listed}).encode() + b"\n")
-            relay.stdin.flush()
-            yield from (json.loads(line) for line in relay.stdout if line.startswith(b'["i-') and line.endswith(b"\n"))
-            status = relay.wait()
-        finally:
-            relay.terminate()
-        errors.seek(0)
-        controller.check(subprocess.CompletedProcess(argv, status, b"", errors.read()), "the relay")
+    keys, here = learned_host_keys(controller.roster), controller.node.instance_id
+    hosts = [relay.Host(n.instance_id, n.address, keys.get(n.instance_id, ""), n.instance_id == here) for n in nodes]
+    yield from Runtime(controller).stream(relay.relay, hosts, line, stdin.decode("latin-1"), timeout)

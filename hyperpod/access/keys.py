@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import digest, folder, locked
 
 _PUBLIC_KEY = re.compile(r"^[ \t]*((?:ssh|ecdsa|sk)-[\w@.-]+)[ \t]+(AAAA[A-Za-z0-9+/]+={0,2})(?=\s|$)", re.MULTILINE)
@@ -70,7 +70,7 @@ def _agent_key(name: str) -> Key:
 
 def _held_by_agent(public: str) -> Key:
     path = folder("keys") / f"{digest(public)}.pub"
-    replace_file(path, f"{public}\n".encode())
+    write_file(path, f"{public}\n")
     return Key(path, public)
 
 

@@ -12,7 +12,7 @@ from hyperpod.access.roster import Node, Roster, hostname_of, numbered
 from hyperpod.aws.cluster import PARAMETERS_FILE, Description, find_cluster, list_nodes, read_parameters, script_folders
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import digest, folder
 from hyperpod.target import Target
 
@@ -57,7 +57,7 @@ def look_up(target: Target) -> Roster:
 
 def remember(target: Target, roster: Roster) -> Roster:
     record = {"version": _VERSION, "credentials": _credentials(), "directory": roster}
-    replace_file(_cache(target), json.dumps(record).encode())
+    write_file(_cache(target), json.dumps(record))
     return roster
 
 
@@ -87,7 +87,7 @@ def by_name(target: Target) -> Target:
         seen, name, region = json.loads(note.read_bytes())
         if seen == content:
             return Target(name, region, target.profile)
-    replace_file(note, json.dumps([content, target.name, target.given_region]).encode())
+    write_file(note, json.dumps([content, target.name, target.given_region]))
     return target
 
 

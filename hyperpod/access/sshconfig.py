@@ -14,7 +14,7 @@ from hyperpod.access.lookup import forget_lookups, look_up, sightings
 from hyperpod.access.roster import Roster
 from hyperpod.access.tunnel import check_user
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import folder, locked
 from hyperpod.target import Target
 
@@ -66,7 +66,7 @@ def choose_alias(roster: Roster, taken: Collection[str]) -> str:
 
 def write_entry(entry: HostEntry) -> None:
     with locked("ssh-config"):
-        replace_file(entry.path, entry.text.encode())
+        write_file(entry.path, entry.text)
         _edit_user_config(include=True)
 
 
@@ -103,7 +103,7 @@ def _edit_user_config(include: bool) -> None:
     after = with_include(before, include_line().encode(), include)
     if after != before:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(path, after)
+        write_file(path.resolve(), after)
 
 
 def _entry_path(name: str, region: str, account: str) -> Path:

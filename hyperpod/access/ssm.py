@@ -11,6 +11,7 @@ import threading
 from typing import NamedTuple
 
 from hyperpod.access.roster import Node, Roster
+from hyperpod.aws.explain import is_offline
 from hyperpod.aws.session import Aws, error_code, is_denied
 from hyperpod.errors import HyperPodError
 
@@ -39,6 +40,11 @@ class Session(NamedTuple):
 
     argv: list[str]
     env: dict[str, str]
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the way to the cluster is cut. Logging in again takes a call to AWS, which fails in its own way."""
+    return isinstance(error, Unreachable) if isinstance(error, HyperPodError) else is_offline(error)
 
 
 def find_plugin() -> str:
@@ -120,9 +126,7 @@ def _reads_environment(plugin: str, version: str) -> bool:
 
 
 def _refusal(error: Exception, node: Node, document: str) -> HyperPodError | None:
-    from botocore import exceptions as boto
-
-    if isinstance(error, boto.ConnectionError | boto.HTTPClientError):
+    if is_offline(error):
         return Offline(f"cannot reach AWS to connect to {node.label}: {error}", "check your network")
     if is_denied(error):
         return Denied(

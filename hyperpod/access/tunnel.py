@@ -10,7 +10,7 @@ from hyperpod.access.keys import Key, public_keys
 from hyperpod.access.lookup import look_up_for, remembered
 from hyperpod.access.roster import Node, NoSuchNode, Roster
 from hyperpod.errors import HyperPodError, UsageError
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import digest, folder, locked
 from hyperpod.target import Target
 
@@ -97,7 +97,7 @@ def enrol(target: Target, login: Login) -> None:
     keys = public_keys(output)
     if not keys:
         raise HyperPodError(f"{login.node.label} has no SSH host key", "try again once the node has finished booting")
-    replace_file(login.host_keys, "".join(f"* {key}\n" for key in keys).encode())
+    write_file(login.host_keys, "".join(f"* {key}\n" for key in keys))
 
 
 def learned_host_keys(roster: Roster) -> dict[str, str]:

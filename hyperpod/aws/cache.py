@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import folder
 
 _VERSION = 1
@@ -24,4 +24,4 @@ class Cache:
     def add(self, entries: dict[str, Any]) -> None:
         record = {"version": _VERSION, "entries": self.read() | entries}
         with suppress(OSError):
-            replace_file(folder("cache") / self._name, json.dumps(record).encode())
+            write_file(folder("cache") / self._name, json.dumps(record))

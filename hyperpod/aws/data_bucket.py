@@ -8,7 +8,9 @@ from typing import Any
 from hyperpod import names
 from hyperpod.aws import policies
 from hyperpod.aws.session import Aws, error_code, is_denied, tag_list, tag_values
-from hyperpod.errors import HyperPodError, Say, quiet
+from hyperpod.errors import HyperPodError
+from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Say, quiet
 
 PUBLIC_ACCESS_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
 _LINK_ROOT = {"file-owner": "1000", "file-group": "1000", "file-permissions": "0041777"}  # ubuntu's, open to all users
@@ -109,19 +111,27 @@ def _merged(theirs: list[Any], ours: list[Any], key: str) -> list[Any]:
     return [item for item in theirs if item.get(key) not in taken] + ours
 
 
-def delete_bucket(aws: Aws, bucket: str, say: Say = quiet) -> None:
-    """Delete a bucket with every version of every object in it."""
-    s3, where = aws.client("s3"), {"Bucket": bucket, "ExpectedBucketOwner": aws.account}
-    deleted = 0
+def delete_versions(aws: Aws, folder: S3Url, say: Say = quiet) -> None:
+    """Every version of every object in a folder. In a versioned bucket, deleting by name would keep them all."""
+    s3, deleted = aws.client("s3"), 0
     while True:
-        page = s3.list_object_versions(**where)
-        found = page.get("Versions", []) + page.get("DeleteMarkers", [])
+        page = s3.list_object_versions(Bucket=folder.bucket, Prefix=folder.key, ExpectedBucketOwner=aws.account)
+        found = [(v["Key"], v["VersionId"]) for v in page.get("Versions", [])]
+        found += [(v["Key"], v["VersionId"]) for v in page.get("DeleteMarkers", [])]
         if not found:
-            break
-        objects = [{"Key": version["Key"], "VersionId": version["VersionId"]} for version in found]
-        for failure in s3.delete_objects(**where, Delete={"Objects": objects, "Quiet": True}).get("Errors", ()):
-            raise HyperPodError(f"cannot delete s3://{bucket}/{failure['Key']}: {failure['Message']}")
+            return
+        reply = s3.delete_objects(
+            Bucket=folder.bucket,
+            Delete={"Objects": [{"Key": key, "VersionId": version} for key, version in found], "Quiet": True},
+            ExpectedBucketOwner=aws.account,
+        )
+        for failure in reply.get("Errors", ()):
+            raise HyperPodError(f"cannot delete s3://{folder.bucket}/{failure['Key']}: {failure['Message']}")
         deleted += len(found)
         if page.get("IsTruncated"):
             say(f"Deleted {deleted:,} objects so far")
-    s3.delete_bucket(**where)
+
+
+def delete_bucket(aws: Aws, bucket: str, say: Say = quiet) -> None:
+    delete_versions(aws, S3Url(bucket, ""), say)
+    aws.client("s3").delete_bucket(Bucket=bucket, ExpectedBucketOwner=aws.account)

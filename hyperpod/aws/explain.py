@@ -34,3 +34,9 @@ def explain_or_raise(error: BaseException) -> HyperPodError:
     if (known := explain(error)) is None:
         raise error
     return known
+
+
+def is_offline(error: Exception) -> bool:
+    from botocore import exceptions as boto
+
+    return isinstance(error, boto.ConnectionError | boto.HTTPClientError)

@@ -76,3 +76,8 @@ def tag_values(tags: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+
+
+def is_missing(error: BaseException) -> bool:
+    """Whether AWS says that what a call names does not exist. Each service has its own codes for that."""
+    return any(word in error_code(error) for word in ("NotFound", "NoSuch", "404"))

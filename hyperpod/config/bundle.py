@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, get_args
 
+from hyperpod import portable
 from hyperpod.config.model import Cluster, Deployed, Hook, Role
 from hyperpod.names import SCRIPTS_PREFIX
 from hyperpod.yamlfile.text import read_text
@@ -19,7 +20,7 @@ ALWAYS_SHARED = ("/images", "/results")  # `hp image` and jobs write there, link
 def bundle(cluster: Cluster) -> dict[str, bytes]:
     """Every file that is known before anything is deployed, by its path under the scripts' prefix."""
     scripts = Path(str(files("hyperpod.lifecycle_scripts")))
-    found = {"on_create.sh": _read(scripts / "on_create.sh")}
+    found = {"on_create.sh": _read(scripts / "on_create.sh"), **portable.sources()}
     for path in sorted([*scripts.glob("*.py"), *scripts.glob("steps/*.py")]):
         found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = _read(path)
     for number, hook in enumerate(cluster.hooks):

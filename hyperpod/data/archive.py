@@ -17,10 +17,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hyperpod.data.folder import check_unchanged, leaves_tree, reliable_ctime
-from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded, parents
+from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded
 from hyperpod.errors import HyperPodError
 from hyperpod.portable.posix import FOLDER_MODE, LINK_MODE, Owner, posix_headers, usable_mode
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3url import S3Url, parent_of, parents
 from hyperpod.progress import Progress
 from hyperpod.s3.client import S3, Parts, Steps
 from hyperpod.s3.objects import MEMORY, SMALL, Count, Stored, checksum, put_bytes, put_parts
@@ -87,7 +87,7 @@ class Archive(Source):
             raise tarfile.ReadError(f"it breaks off, or goes on with something else, at byte {tar.offset:,}")
         self._left_out.clear()
         implied = STATE.pack(FOLDER_MODE, 0, self._status.st_mtime_ns, self._stamp, 0)
-        for folder in {path[: path.rfind("/", 0, -1) + 1] for path in self.tree} - {""}:
+        for folder in {parent_of(path) for path in self.tree} - {""}:
             for path in (folder, *parents(folder)):
                 self.tree.setdefault(path, implied)
 

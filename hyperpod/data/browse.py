@@ -7,8 +7,9 @@ from typing import NamedTuple
 from hyperpod.data.places import Layer, Origin
 from hyperpod.errors import HyperPodError
 from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3xml import Object
 from hyperpod.s3.client import S3, S3Error
-from hyperpod.s3.listing import Object, find_object, list_all, list_level
+from hyperpod.s3.listing import find_object, list_all, list_level
 
 
 class Found(NamedTuple):

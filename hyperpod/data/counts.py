@@ -1,13 +1,15 @@
 """Uploaded, visible, loaded and exported are four different things. This tells them apart."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hyperpod.data.browse import browse
-from hyperpod.data.lustre import Lustre, LustreFile, Space
+from hyperpod.data.lustre import Lustre, Space
 from hyperpod.data.places import Layer, Origin, cluster_path, layers_in, outside_links
+from hyperpod.portable.hsm import InS3, LustreFile, judge_file
+from hyperpod.portable.s3xml import Object
 from hyperpod.s3.client import S3
-from hyperpod.s3.listing import Object
 from hyperpod.storage import LiveLink, find_storage
 from hyperpod.target import Target
 
@@ -49,7 +51,9 @@ def data_status(target: Target, text: str | None = None) -> DataStatus:
         assert layer.link
         root = layer_root(path, layer)
         objects = objects_at(s3, root, layer)
-        statuses.append(LinkStatus(root, layer.link, count_states(objects, lustre.survey(root) if lustre else None)))
+        statuses.append(
+            LinkStatus(root, layer.link, count_states(objects, lustre.list_files(root) if lustre else None))
+        )
     return DataStatus(statuses, lustre.space(statuses[0].link.path)[0] if lustre else None)
 
 
@@ -64,10 +68,10 @@ def objects_at(s3: S3, root: str, layer: Layer) -> dict[str, Object]:
 
 
 def is_unexported(file: LustreFile, item: Object | None) -> bool:
-    """A renamed file keeps its `archived` flag, so only the object at its new name gives it away."""
-    if file.modified or item is None:
+    """Unlike a save, this does not read files to be sure. One that was never loaded has nothing to export."""
+    if item is None:
         return True
-    return file.loaded and (file.size != item.size or (file.size > 0 and file.written > item.modified + 1))
+    return file.loaded and judge_file(file, item.size, item.modified, time.time()) in (InS3.NO, InS3.UNLIKELY)
 
 
 def unexported(objects: Mapping[str, Object], files: Iterable[LustreFile]) -> list[LustreFile]:

@@ -8,6 +8,7 @@ from hyperpod.data.places import Layer, Origin
 from hyperpod.data.tree import Excluded, is_excluded
 from hyperpod.progress import Progress
 from hyperpod.s3.client import S3
+from hyperpod.waiting import ticks
 from hyperpod.wording import count_text
 
 
@@ -19,7 +20,7 @@ def await_exports(
 
     def pending(layer: Layer) -> set[str]:
         root = layer_root(origin.path, layer)
-        files = lustre.survey(root)
+        files = lustre.list_files(root)
         paths = (file.path for file in unexported(objects_at(s3, root, layer), files))
         return {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
 
@@ -27,8 +28,8 @@ def await_exports(
         left = pending(layer)
         if left and seconds and layer.link and layer.link.export:
             progress.say(f"Waiting for {count_text(len(left))} to be exported")
-            while left and (waited := time.monotonic() - start) < seconds:
-                time.sleep(max(waited / 10, 0.2))
-                left &= pending(layer)
+            for waited in ticks(seconds - (time.monotonic() - start)):
+                if waited and not (left := left & pending(layer)):
+                    break
         behind += sorted(left)
     return behind

@@ -6,10 +6,11 @@ import time
 
 from hyperpod.data.tree import STATE, Content, Excluded, Source
 from hyperpod.errors import HyperPodError
+from hyperpod.files import DRAFT
 from hyperpod.portable.posix import LINK_MODE, Owner, posix_headers, usable_mode
 from hyperpod.portable.s3url import S3Url
 from hyperpod.s3.client import S3, Parts, Steps
-from hyperpod.s3.objects import PARTIAL, SMALL, Count, Stored, local_checksum, put_bytes, put_parts, special_body
+from hyperpod.s3.objects import SMALL, Count, Stored, local_checksum, put_bytes, put_parts, special_body
 
 
 def reliable_ctime(status: os.stat_result, now_ns: int) -> int:
@@ -54,7 +55,7 @@ class Folder(Source):
         found, excluded, follow = [], self._excluded, self._follow
         for name in os.listdir(descriptor):
             path = folder + name
-            if (excluded and excluded(path)) or (name[0] == "." and PARTIAL.fullmatch(name)):
+            if (excluded and excluded(path)) or (name[0] == "." and DRAFT.fullmatch(name)):
                 continue
             try:
                 status = os.stat(name, dir_fd=descriptor, follow_symlinks=follow)

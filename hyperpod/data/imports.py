@@ -5,9 +5,11 @@ from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from hyperpod.data.lustre import Expected, Lustre, batches
+from hyperpod.data.lustre import BATCH, Lustre
 from hyperpod.data.tree import Source
 from hyperpod.errors import HyperPodError
+from hyperpod.onnode.lustre import Expected
+from hyperpod.portable.batches import batched
 from hyperpod.progress import Progress
 from hyperpod.wording import count_text, indented
 
@@ -38,7 +40,7 @@ class Imports(NamedTuple):
         as_sent = self.source.in_order(list(self.source.tree))  # which is about the order of import
         gone = [Expected(self.root + path, None, None) for path in deleted if path[-1] != "/"]
         progress.begin("Waiting for FSx", len(self.source.tree) + len(gone), 0)
-        for left in batches(chain((self._expected(path, path in sent) for path in as_sent), gone)):
+        for left in batched(chain((self._expected(path, path in sent) for path in as_sent), gone), BATCH):
             deadline = time.monotonic() + patience
             while left:
                 before, left = len(left), self.lustre.differing(left, self.uid, min(patience, 2))

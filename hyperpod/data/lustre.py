@@ -1,16 +1,17 @@
 """The file system as a node of the running cluster sees it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from hyperpod.onnode import lustre
+from hyperpod.access.runtime import Runtime
+from hyperpod.onnode import lustre as on_node
+from hyperpod.onnode.lustre import Expected
+from hyperpod.portable.batches import batched
+from hyperpod.portable.hsm import LustreFile
 from hyperpod.portable.posix import Owner
 from hyperpod.target import Target
 
-_BATCH = 20_000  # paths in one call, which bounds both memory and the silence between reports of progress
-Item = TypeVar("Item")
+BATCH = 20_000  # paths in one call, which bounds both memory and the silence between reports of progress
 
 
 class Space(NamedTuple):
@@ -21,32 +22,6 @@ class Space(NamedTuple):
     free_inodes: int
 
 
-class LustreFile(NamedTuple):
-    path: str
-    size: int
-    flags: int
-    written: int = 0  # in seconds; 0 if not known
-
-    @property
-    def loaded(self) -> bool:
-        return self.flags < 0 or not self.flags & lustre.RELEASED
-
-    @property
-    def modified(self) -> bool:
-        """Written on the cluster and not exported since."""
-        return self.flags >= 0 and not lustre.is_exported(self.flags)
-
-
-class Expected(NamedTuple):
-    """A file as it should be found; a mode or time of None is any."""
-
-    path: str
-    mode: int | None
-    size: int | None  # None if it should be gone
-    mtime: int | None = None  # Lustre keeps whole seconds
-    since: int = 0  # for what was just sent: a time, by the cluster's clock, before it was
-
-
 class Lustre:
     def __init__(self, target: Target) -> None:
         from hyperpod.access.connection import connect  # a push to an s3:// URL does without
@@ -54,35 +29,30 @@ class Lustre:
         self._connection = connect(target)
         self.asked_at = 0  # when `space` last answered, by the cluster's clock
 
-    def _call(self, operation: str, timeout: float = 3600, **arguments: Any) -> Any:
-        request = lustre.pack([operation, arguments])
-        return lustre.unpack(self._connection.call(Path(lustre.__file__), request, sudo=True, timeout=timeout))
+    def _within(self, seconds: float) -> Runtime:
+        return Runtime(self._connection, sudo=True, timeout=seconds)
 
     def space(self, path: str, user: str = "") -> tuple[Space, Owner | None]:
         """How full the file system is and, in the same round trip, who a user is."""
-        reply = self._call("space", 120, path=path, user=user)
+        reply = self._within(120).call(on_node.space, path, user)
         self.asked_at = reply["now"]
         return Space(**reply["space"]), reply["owner"] and Owner(*reply["owner"])
 
-    def survey(self, path: str) -> list[LustreFile]:
-        return list(map(LustreFile._make, self._call("survey", path=path)))
+    def list_files(self, path: str) -> list[LustreFile]:
+        return list(map(LustreFile._make, self._within(3600).call(on_node.list_files, path)))
 
     def altered(self, files: Iterable[Expected], uid: int, count_gone: bool) -> Iterator[str]:
-        for batch in batches(files):
-            reply = self._call("altered", entries=batch, uid=uid)
-            yield from (batch[index].path for index in reply["changed"] + reply["gone"] * count_gone)
+        for batch in batched(files, BATCH):
+            reply = self._within(3600).call(on_node.altered, batch, uid)
+            yield from (batch[index].path for index in reply["changed"] + (reply["gone"] if count_gone else []))
 
     def differing(self, files: Sequence[Expected], uid: int, wait: float) -> list[Expected]:
-        return [files[index] for index in self._call("differing", entries=files, uid=uid, wait=wait)]
+        return [files[index] for index in self._within(3600).call(on_node.differing, files, uid, wait)]
 
     def restore(self, files: Sequence[LustreFile], timeout: float) -> None:
-        self._call("restore", timeout, paths=[file.path for file in files])
+        for batch in batched(files, BATCH):
+            self._within(timeout).call(on_node.restore, [file.path for file in batch])
 
-    def released(self, files: Sequence[LustreFile], timeout: float) -> list[LustreFile]:
-        return [files[index] for index in self._call("released", timeout, paths=[file.path for file in files])]
-
-
-def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, _BATCH)):
-        yield batch
+    def released(self, files: Sequence[LustreFile], timeout: float) -> Iterator[LustreFile]:
+        for batch in batched(files, BATCH):
+            yield from (batch[i] for i in self._within(timeout).call(on_node.released, [file.path for file in batch]))

@@ -12,9 +12,9 @@ from contextlib import suppress
 
 from awscrt.checksums import crc64nvme
 
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.home import home
-from hyperpod.s3.listing import Object
+from hyperpod.portable.s3xml import Object
 
 _HEADER = b"hp ledger 1\n"
 _RECHECKED = 64  # more would slow the next run by opening connections
@@ -71,8 +71,7 @@ class Matches:
 
         with suppress(OSError):  # a full disk costs the next run time, nothing more
             self._file.parent.mkdir(exist_ok=True)
-            self._file.touch()
-            replace_file(self._file, _HEADER + content.tobytes())
+            write_file(self._file, _HEADER + content.tobytes())
 
 
 def _mark(path: str, state: bytes, etag: str) -> int:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hyperpod.data.matches import Matches
-from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded, parents
+from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded
 from hyperpod.portable.posix import Owner, read_posix
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3url import S3Url, parents
+from hyperpod.portable.s3xml import Object
 from hyperpod.progress import Progress
 from hyperpod.s3.client import S3, S3Error, Task
-from hyperpod.s3.listing import AT_ONCE, Object, list_page, list_ranges
+from hyperpod.s3.listing import AT_ONCE, list_page, list_ranges
 from hyperpod.s3.objects import CHECKSUM, SMALL, Failures, head, stored
 
 

@@ -13,12 +13,14 @@ from hyperpod.data.exports import await_exports
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.matches import Matches
 from hyperpod.data.places import aws_for, find_origin
-from hyperpod.data.tree import STATE, exclusion, is_excluded, is_path, parents
+from hyperpod.data.tree import STATE, exclusion, is_excluded
 from hyperpod.errors import HyperPodError
+from hyperpod.files import DRAFT
 from hyperpod.portable.posix import read_posix, usable_mode
-from hyperpod.progress import Progress
+from hyperpod.portable.s3url import is_path, parent_of, parents
+from hyperpod.progress import Progress, warn
 from hyperpod.s3.client import S3, Task
-from hyperpod.s3.objects import CHECKSUM, PARTIAL, Failures, get, head, local_checksum, stored
+from hyperpod.s3.objects import CHECKSUM, Failures, get, head, local_checksum, stored
 from hyperpod.target import Target
 from hyperpod.wording import count_text, indented, size_text
 
@@ -40,14 +42,14 @@ def pull(target: Target, source: str, destination: str | None, options: PullOpti
     """Copy what is at `source` into the folder `destination`, by default one of the same name."""
     origin, s3, excluded = find_origin(target, source), S3(aws_for(target, source)), exclusion(options.exclude)
     if origin.storage.running and origin.layers[0].folder:
-        progress.say(f"warning: only the links below {origin.path} are pulled; `hp cp` copies what lies outside them")
+        warn(progress.say, f"only the links below {origin.path} are pulled; `hp cp` copies what lies outside them")
     behind = []
     if origin.storage.running and options.wait:
         try:
             seconds = 0 if options.dry_run else options.wait
             behind = await_exports(Lustre(target), s3, origin, excluded, seconds, progress)
         except HyperPodError as error:
-            progress.say(f"warning: files that wait for export may be missed, as the cluster cannot be asked: {error}")
+            warn(progress.say, f"files that wait for export may be missed, as the cluster cannot be asked: {error}")
     try:
         found, single = browse_existing(s3, origin)
     except HyperPodError:
@@ -129,7 +131,7 @@ class _Pull:
             if folder not in folders:
                 for path in reversed((folder, *parents(folder))):
                     if path not in folders:
-                        folders[path] = folders[next(parents(path), "")] and self._can_be_folder(path)
+                        folders[path] = folders[parent_of(path)] and self._can_be_folder(path)
             if not folders[folder]:
                 self.failures.append(f"{entry.path}: a local file or symlink is where its folder should be")
             elif not entry.is_folder:
@@ -147,7 +149,7 @@ class _Pull:
         for path in folders:
             os.makedirs(self._file(path), exist_ok=True)
             for name in os.listdir(self._file(path)):
-                if (partial := PARTIAL.fullmatch(name)) and not _is_running(int(partial[1])):
+                if (partial := DRAFT.fullmatch(name)) and not _is_running(int(partial[1])):
                     os.unlink(self._file(path + name))  # what a killed pull left
 
     def _check_room(self, needed: int) -> None:

@@ -15,11 +15,11 @@ from hyperpod.data.lustre import Lustre, Space
 from hyperpod.data.matches import Matches
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, PushPlan
-from hyperpod.data.tree import STATE, Excluded, Source, exclusion, is_excluded, name_problem, unimportable
+from hyperpod.data.tree import STATE, Excluded, Source, count_files, exclusion, is_excluded, name_problem, unimportable
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.portable.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
 from hyperpod.portable.s3url import SCHEME, S3Url
-from hyperpod.progress import Progress, count_files
+from hyperpod.progress import Progress, warn
 from hyperpod.s3.client import S3, Task
 from hyperpod.s3.endpoint import PART_SIZE
 from hyperpod.s3.objects import Failures, abort_uploads, copy, delete, head, put_bytes
@@ -106,7 +106,7 @@ def check_source(source: Source, place: Destination, options: PushOptions, progr
     if capacity and (size := sum(STATE.unpack(state)[1] for state in source.tree.values())) > capacity:
         _overflow(f"the data takes {size_text(size)} and the file system holds {size_text(capacity)}", options)
     if source.warnings:
-        progress.say(f"warning: in {source.name}:{indented(sorted(source.warnings), 5)}")
+        warn(progress.say, f"in {source.name}:{indented(sorted(source.warnings), 5)}")
 
 
 def _overflow(message: str, options: PushOptions) -> None:
@@ -185,7 +185,7 @@ class _Push:
         try:
             return lustre, *lustre.space(self.place.link.path, self.options.user)
         except HyperPodError as error:
-            self.progress.say(f"warning: nothing will be checked on the cluster: {error}")
+            warn(self.progress.say, f"nothing will be checked on the cluster: {error}")
             return None, None, None
 
     def _check_way(self, plan: PushPlan, excluded: Excluded | None) -> None:
@@ -193,7 +193,7 @@ class _Push:
             where = self.place.on_cluster(plan.blocked_by[0])
             raise HyperPodError(f"nothing was sent: {where} is a file, not a folder", "choose another destination")
         if plan.surplus and self.place.link and not self.place.link.deletes:
-            self.progress.say(f"warning: {self.place.link.path} does not import deletions; they happen only in S3")
+            warn(self.progress.say, f"{self.place.link.path} does not import deletions; they happen only in S3")
         if staying := [path for path in plan.in_the_way if not self.options.delete or is_excluded(excluded, path)]:
             raise HyperPodError(
                 "nothing was sent: the destination has a file where the source has a folder, or the reverse:"

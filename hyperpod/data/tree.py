@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hyperpod.errors import UsageError
 from hyperpod.portable.posix import Owner
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3url import S3Url, is_path, parents
 from hyperpod.s3.client import S3, Steps
 from hyperpod.s3.objects import Count, Stored
 
@@ -88,18 +88,6 @@ def is_excluded(excluded: Excluded | None, path: str) -> bool:
     return excluded is not None and any(map(excluded, (path, *parents(path))))
 
 
-def parents(path: str) -> Iterator[str]:
-    """From the nearest outwards: `a/b/c` has `a/b/` and `a/`."""
-    end = len(path) - 1
-    while (end := path.rfind("/", 0, end)) > 0:
-        yield path[: end + 1]
-
-
-def is_path(path: str) -> bool:
-    """Whether a relative key names a place inside its folder, and in only one way."""
-    return "\0" not in path and {"", ".", ".."}.isdisjoint(path.removesuffix("/").split("/"))
-
-
 def name_problem(key: str) -> str | None:
     try:
         encoded = key.encode()
@@ -120,3 +108,8 @@ def unimportable(tree: Mapping[str, bytes], prefix: str) -> Iterator[str]:
             yield f"{path}: {problem}"
         if path[-1] == "/" and path[:-1] in tree:
             yield f"{path[:-1]}: it is both a folder and a file or symlink"
+
+
+def count_files(paths: Iterable[str]) -> int:
+    """Folders, whose paths end in a slash, are not counted."""
+    return sum(path[-1] != "/" for path in paths)

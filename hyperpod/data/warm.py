@@ -4,15 +4,17 @@ import time
 from typing import NamedTuple
 
 from hyperpod.data.counts import Tally, layer_root, objects_at, tally
-from hyperpod.data.lustre import Lustre, LustreFile, batches
+from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
 from hyperpod.data.tree import name_problem
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.hsm import LustreFile
 from hyperpod.progress import Progress
 from hyperpod.s3.client import S3
 from hyperpod.storage import find_storage
 from hyperpod.target import Target
-from hyperpod.wording import count_text, indented, size_text
+from hyperpod.waiting import ticks
+from hyperpod.wording import amount_text, count_text, indented, size_text
 
 _GRACE = 30  # seconds for a node's answer when the deadline is near
 
@@ -50,42 +52,28 @@ def _visible(
     target: Target, lustre: Lustre, path: str, layer: Layer, deadline: float, progress: Progress
 ) -> list[LustreFile]:
     """Wait for files that are uploaded but not yet listed, or they would be left cold."""
-    root, start, told = layer_root(path, layer), time.monotonic(), False
-    while True:
-        objects, files = objects_at(S3(target.aws), root, layer), lustre.survey(root)
+    root = layer_root(path, layer)
+    for waited in ticks(deadline - time.monotonic(), longest=10):
+        objects, files = objects_at(S3(target.aws), root, layer), lustre.list_files(root)
         missing = sorted(key for key in objects.keys() - {file.path for file in files} if not name_problem(key[1:]))
-        if missing and not told:
+        if missing and not waited:
             progress.say(f"Not on the cluster yet, or removed there: {count_text(len(missing))} of those in S3")
-            told = True
         if not missing or not (layer.link and layer.link.imports and layer.link.export):
             return files  # where removals are not exported, a missing file may never come
-        if time.monotonic() >= deadline:
-            message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{indented(missing)}"
-            raise HyperPodError(message, "follow the import with `hp data status`, and warm again")
-        _rest(start, deadline)
+    message = f"{count_text(len(missing))} in S3 did not appear on the cluster in time:{indented(missing)}"
+    raise HyperPodError(message, "follow the import with `hp data status`, and warm again")
 
 
 def _load(lustre: Lustre, cold: list[LustreFile], deadline: float, progress: Progress) -> None:
-    total, start = tally(cold), time.monotonic()
+    total = tally(cold)
     progress.begin("Loading", *total)
-
-    def allowed() -> float:
-        return max(deadline - time.monotonic(), _GRACE)
-
-    for batch in batches(cold):
-        lustre.restore(batch, allowed())
-    while cold := [file for batch in batches(cold) for file in lustre.released(batch, allowed())]:
+    lustre.restore(cold, max(deadline - time.monotonic(), _GRACE))
+    for _ in ticks(deadline - time.monotonic(), longest=10):
+        if not (cold := list(lustre.released(cold, max(deadline - time.monotonic(), _GRACE)))):
+            return
         left = tally(cold)
         progress.files, progress.size = total.files - left.files, total.bytes - left.bytes
-        if time.monotonic() >= deadline:
-            raise HyperPodError(
-                f"time is up with {count_text(left.files)} ({size_text(left.bytes)}) of {total.files:,} not loaded:"
-                + indented([file.path for file in cold]),
-                "FSx carries on loading; warm again to keep waiting. A file that never loads may have lost its object",
-            )
-        _rest(start, deadline)
-
-
-def _rest(start: float, deadline: float) -> None:
-    now = time.monotonic()
-    time.sleep(max(min((now - start) / 10, 10, deadline - now), 0.2))
+    raise HyperPodError(
+        f"time is up with {amount_text(*left)} of {total.files:,} not loaded:{indented([file.path for file in cold])}",
+        "FSx carries on loading; warm again to keep waiting. A file that never loads may have lost its object",
+    )

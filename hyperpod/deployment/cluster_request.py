@@ -12,9 +12,10 @@ from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.record import note_cluster
 from hyperpod.deployment.removal import delete_kinds
 from hyperpod.diagnosis.failure import explain_failure
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.resize import target_counts
 from hyperpod.nodes import capacity
+from hyperpod.progress import Say
 from hyperpod.waiting import polls
 
 Request = dict[str, Any]

@@ -7,9 +7,10 @@ from hyperpod.aws.explain import explain_or_raise
 from hyperpod.aws.inventory import Resource
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.deployment.identity import Deployment
-from hyperpod.errors import Finding, HyperPodError, Say
+from hyperpod.errors import Finding, HyperPodError
 from hyperpod.names import MOUNT
 from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Say
 from hyperpod.saves import control
 from hyperpod.storage import live_links, read_association
 from hyperpod.target import Target

@@ -8,7 +8,8 @@ from hyperpod.aws.inventory import Resource, find, is_gone, take_inventory
 from hyperpod.aws.session import Aws, error_code
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.teardown import Permits, keeping_the_data, require_saved, retire_cluster
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
+from hyperpod.progress import Say
 from hyperpod.waiting import polls
 
 _BUSY = {"DependencyViolation", "InvalidIPAddress.InUse", "AuthFailure", "InvalidDBInstanceState"}

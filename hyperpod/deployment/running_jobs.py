@@ -1,12 +1,15 @@
 """The users' jobs that stand in the way of a teardown."""
 
+from contextlib import suppress
+
 from hyperpod import names
 from hyperpod.access.connection import Connection
-from hyperpod.access.ssm import Unreachable
-from hyperpod.errors import HyperPodError, Say
-from hyperpod.portable import slurm
+from hyperpod.errors import HyperPodError
+from hyperpod.portable.slurm import SlurmError
+from hyperpod.portable.slurm_formats import SlurmJob
+from hyperpod.progress import Say
 from hyperpod.waiting import polls
-from hyperpod.wording import first_few
+from hyperpod.wording import count_text, first_few
 
 
 class JobsRunningError(HyperPodError):
@@ -17,13 +20,10 @@ class QueueUnreadableError(HyperPodError):
     pass
 
 
-def _users_jobs(connection: Connection) -> list[slurm.QueuedJob]:
-    connection.run(["true"])  # so that a node out of reach is not taken for a fault of Slurm's
+def _users_jobs(connection: Connection) -> list[SlurmJob]:
     try:
-        return [job for job in slurm.queue(connection) if job.name not in (names.READINESS_JOB, slurm.NOTICE_JOB)]
-    except Unreachable:
-        raise
-    except HyperPodError as error:
+        return [job for job in connection.slurm.active() if job.name not in (names.READINESS_JOB, names.NOTICE_JOB)]
+    except SlurmError as error:
         message = f"cannot tell whether jobs are running: {error.message}"
         raise QueueUnreadableError(message, "`hp down --cancel-jobs` saves and goes on regardless") from error
 
@@ -42,10 +42,11 @@ def cancel_jobs(connection: Connection, say: Say) -> None:
         say("Slurm does not answer; any jobs will end with their workers")
         return
     if jobs:
-        say(f"Cancelling {len(jobs)} job(s)")
+        say(f"Cancelling {count_text(len(jobs), 'job')}")
     for waited in polls(600, "the cancelled jobs to end", "see `hp job list`"):
-        if ids := sorted({job.id.partition("_")[0] for job in jobs if job.state != "COMPLETING"}):
-            connection.run(["sudo", "-n", *slurm.with_slurm("scancel", *ids)], check=False)  # some may have ended
+        if ids := sorted({job.array for job in jobs if job.state != "COMPLETING"}):
+            with suppress(SlurmError):  # some may have ended
+                connection.slurm_as_root.cancel(ids)
         elif not jobs or waited > 120:  # a job on a dead node stays COMPLETING
             return
         jobs = _users_jobs(connection)

@@ -15,8 +15,9 @@ from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.links import wait_for_exports
 from hyperpod.deployment.record import read_record, write_record
 from hyperpod.deployment.running_jobs import JobsRunningError, QueueUnreadableError, cancel_jobs, refuse_running_jobs
-from hyperpod.errors import HyperPodError, Say, UsageError
+from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.nodes import capacity
+from hyperpod.progress import Say
 from hyperpod.saves import control
 from hyperpod.storage import live_links
 from hyperpod.waiting import polls

@@ -1,27 +1,26 @@
 """Checks of a live cluster. The judging is in pure functions of what the nodes and Slurm report."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from hyperpod import names, onnode
-from hyperpod.access.connection import REPLY, Connection, connect, python_command
+from hyperpod.access.connection import Connection, connect
 from hyperpod.access.fanout import run_on_nodes
 from hyperpod.access.roster import Node
+from hyperpod.access.runtime import PYTHON, result_in, whole_input
 from hyperpod.config.instances import instance_facts
 from hyperpod.doctor.check import Check, failed, guarded
 from hyperpod.errors import HyperPodError
-from hyperpod.names import INSTALLED
+from hyperpod.jobs.proof import PROOF_MOUNT, REQUIRE_CONTAINER
 from hyperpod.nodes.table import NodeTable, Row, grouped, view_nodes
-from hyperpod.portable.slurm import SlurmNode
+from hyperpod.nodes.trial import run_trial
+from hyperpod.onnode.probe import probe
+from hyperpod.portable.slurm_formats import SlurmNode
 from hyperpod.storage import LiveLink, find_storage
 from hyperpod.target import Target
 
 TEST_IMAGE = "ubuntu:22.04"
 _UNITS = {"controller": ("munge", "slurmctld", "slurmdbd"), "login": ("munge",), "worker": ("munge", "slurmd")}
 _LEAST_FREE_GIB = 2
-_IN_CONTAINER = "/.hp-doctor"
 
 Report = Mapping[str, Any]  # probe.py's
 Judge = Callable[[Node, Report], Iterable[str]]
@@ -81,17 +80,15 @@ def judge_links(links: Sequence[LiveLink]) -> Iterator[Check]:
 
 
 def _check_nodes(target: Target, view: NodeTable, has_fsx: bool) -> Iterator[Check]:
-    argv, source = python_command(Path(onnode.__file__).with_name("probe.py"))
     units = sorted({unit for units in _UNITS.values() for unit in units})
-    request = json.dumps({"mount": names.MOUNT, "units": units, "status_file": f"{INSTALLED}/status.json"})
     running = [node for node in view.roster.nodes if node.running]
-    outcomes = run_on_nodes(target, argv, nodes=running, stdin=source + request.encode(), timeout=90)
+    outcomes = run_on_nodes(target, PYTHON, nodes=running, stdin=whole_input(probe, units), timeout=90)
     silent = grouped((_last_line(each.stderr), each.node.label) for each in outcomes if each.status != 0)
     for cause, nodes in silent.items():
         yield Check("error", "login", f"{nodes}: {cause}", "`hp nodes reboot NODE`, or `hp nodes replace NODE`")
     if not silent:
         yield Check("ok", "login", f"all {len(outcomes)} running nodes answer")
-    reports = {each.node: json.loads(each.stdout.partition(REPLY)[2]) for each in outcomes if each.status == 0}
+    reports = {each.node: result_in(each.stdout) for each in outcomes if each.status == 0}
     yield from judge_reports(reports, has_fsx)
 
 
@@ -171,9 +168,11 @@ def _check_partitions(controller: Connection, workers: Sequence[SlurmNode]) -> I
         members = [node for node in workers if partition in node.partitions and node.usable]
         if not members:
             yield Check("error", "job", f"no node of partition {partition} takes jobs", "see `hp nodes`")
-        elif not (idle := [node for node in members if node.state == "idle"]):
+            continue
+        idle = [node.name for node in members if node.state == "idle"]
+        if not idle or (error := run_trial(controller, partition, idle[:1], "true")) is None:
             yield Check("not run", "job", f"every node of partition {partition} is running jobs")
-        elif error := _srun(controller, idle[0], partition, "true"):
+        elif error:
             yield Check("error", "job", f"on partition {partition}: {error}", "see `hp ssh -- scontrol show config`")
         else:
             yield Check("ok", "job", f"ran on partition {partition}")
@@ -183,24 +182,15 @@ def _check_container(controller: Connection, workers: Sequence[SlurmNode], image
     node = next((node for node in workers if node.usable and node.state == "idle"), None)
     if node is None:
         return Check("not run", "container", "no worker is idle")
-    # Without pyxis on the worker, Slurm runs the command on the host and says nothing.
-    proof = f'test -e {_IN_CONTAINER} || {{ echo "it ran on the host, not in the container" >&2; exit 1; }}'
-    options = [f"--container-image={image}", f"--container-mounts=/etc/passwd:{_IN_CONTAINER}:ro"]
-    error = _srun(controller, node, node.partitions[0], *options, "sh", "-c", proof)
+    options = [f"--container-image={image}", f"--container-mounts={PROOF_MOUNT}"]
+    error = run_trial(controller, node.partitions[0], [node.name], REQUIRE_CONTAINER, *options)
+    if error is None:
+        return Check("not run", "container", "no worker is idle")
     if not error:
         return Check("ok", "container", f"{image} ran on {node.name}")
     if "failed to import" in error:
         return Check("warning", "container", f"{image} could not be fetched: {error}", "name a .sqsh file with --image")
     return Check("error", "container", error, "every node needs enroot, and pyxis once in Slurm's plugstack.conf")
-
-
-def _srun(controller: Connection, node: SlurmNode, partition: str, *argv: str) -> str:
-    """Slurm's complaint; empty if the job ran."""
-    place = [f"--partition={partition}", f"--nodelist={node.name}", "--chdir=/tmp"]
-    limits = [f"--job-name={names.READINESS_JOB}", "--time=10", "--immediate=30"]
-    done = controller.run(["srun", *place, *limits, *argv], check=False, timeout=700)
-    said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
-    return "\n".join(said.splitlines()[:8]) if done.returncode else ""
 
 
 def _last_line(output: bytes) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperpod import onnode
 from hyperpod.errors import HyperPodError
 from hyperpod.images.reference import DOCKER_HUB, Reference, check_name
 from hyperpod.images.store import Store, read_store
@@ -15,7 +14,7 @@ from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 
 NGC = "nvcr.io"
-_PROGRAM = Path(onnode.__file__).with_name("import_image.py")
+_SCRIPT = Script("import.sh", '#!/bin/sh\nexec /usr/bin/python3 -I "$HP_RUN_DIR/hp.pyz" import "$1"\n')
 _CPUS = 8  # for unpacking and squashing; on a small node, all that it has
 _LOGIN_ADVICE = {
     NGC: "for a private image, store your key with `hp secret set NGC_API_KEY`",
@@ -50,7 +49,7 @@ def import_spec(reference: Reference, path: str, replace: bool, survey: Survey) 
     }
     return JobSpec(
         command=[json.dumps(request)],
-        script=Script(_PROGRAM.name, _PROGRAM.read_text()),
+        script=_SCRIPT,
         name=f"import-{Path(path).stem}",
         cpus=min([_CPUS, *(node.cpus for node in survey.nodes if node.usable)]),
         secrets=secrets,
@@ -101,7 +100,7 @@ def _follow_import(client: JobClient, job: Job, reference: Reference) -> None:
 def _advice(log: str, reference: Reference) -> str:
     if "error code: 404" in log:
         return "check the image's name and tag"
-    if reference.ecr_region and ("error code: 40" in log or "could not log in" in log):
+    if reference.ecr_region and "error code: 40" in log:
         return "check the name, and that the repository's policy lets the workers' role pull"
     if "error code: 40" in log:
         return "check the name; " + _LOGIN_ADVICE.get(reference.registry, "to log in, use enroot's .credentials file")

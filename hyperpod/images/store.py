@@ -1,16 +1,13 @@
 """The cluster's images: NAME.sqsh, and beside one that came from a registry a NAME.json that says which."""
 
 import hashlib
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hyperpod import onnode
 from hyperpod.errors import HyperPodError
 from hyperpod.images.reference import Reference
 from hyperpod.jobs.client import JobClient
+from hyperpod.onnode import images as on_node
 from hyperpod.wording import closest
-
-_ON_NODE = Path(onnode.__file__).with_name("images.py")
 
 
 class Image(NamedTuple):
@@ -52,19 +49,15 @@ class Store(NamedTuple):
 
 
 def read_store(client: JobClient, for_writing: bool = False) -> Store:
-    reply = _ask(client, "prepare" if for_writing else "list")
+    reply = client.connection.call(on_node.prepare if for_writing else on_node.listing)
     return Store(reply["folder"], reply["free"], [Image(**image) for image in reply["images"]])
 
 
 def check_unused(client: JobClient, image: Image) -> None:
-    if jobs := _ask(client, "users", image.path):
+    if jobs := client.connection.call(on_node.users, image.path):
         fix = f"wait for the end, or run `hp job cancel {' '.join(jobs)}`"
         raise HyperPodError(f"{image.name} is needed by job {', '.join(jobs)}", fix)
 
 
 def remove_image(client: JobClient, image: Image) -> None:
-    _ask(client, "remove", image.path)
-
-
-def _ask(client: JobClient, verb: str, *arguments: str) -> Any:
-    return client.connection.call(_ON_NODE, [verb, *arguments], name="the image store")
+    client.connection.call(on_node.remove, image.path)

@@ -7,7 +7,7 @@ from hyperpod.errors import UsageError
 from hyperpod.jobs import directives
 from hyperpod.jobs.quoting import PLACEHOLDER
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Sweep
-from hyperpod.portable.slurm import NOTICE_JOB
+from hyperpod.names import NOTICE_JOB
 from hyperpod.wording import closest
 
 MOST_CONFIGURATIONS = 10_000  # Slurm's default MaxJobCount; and each task rewrites the whole ledger

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hyperpod.access import connection as access
-from hyperpod.errors import Say, quiet
+from hyperpod.access.connection import DEFAULT_USER, connect
 from hyperpod.jobs.job import Job
-from hyperpod.jobs.remote import ask
 from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
 from hyperpod.jobs.status import JobStatus
-from hyperpod.portable import slurm
+from hyperpod.onnode.jobs import requests
+from hyperpod.onnode.jobs import secrets as stored
+from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.progress import Say, quiet
 from hyperpod.target import Target
 
 if TYPE_CHECKING:
@@ -37,15 +38,15 @@ class JobClient:
     def __init__(
         self,
         target: Target,
-        user: str = access.DEFAULT_USER,
+        user: str = DEFAULT_USER,
         identity: str | Path | None = None,
         say: Say = quiet,
     ) -> None:
         self.target, self.say = target, say
-        self.connection = access.connect(target, user=user, identity=identity)
+        self.connection = connect(target, user=user, identity=identity)
 
-    def nodes(self) -> list[slurm.SlurmNode]:
-        return slurm.list_nodes(self.connection)
+    def nodes(self) -> list[SlurmNode]:
+        return self.connection.slurm.nodes()
 
     def survey(self) -> Survey:
         from hyperpod.jobs.submission import fresh_survey
@@ -75,12 +76,14 @@ class JobClient:
         from hyperpod.jobs.plan import sweep_folder
 
         root = sweep_folder(sweep, self.survey())
-        entries = ask(self.connection, "ledger", folder=root)["configurations"]
+        entries = self.connection.call(requests.read_ledger, folder=root)["configurations"]
         return [Configuration(**entry | {"folder": f"{root}/{entry['folder']}"}) for entry in entries]
 
     def jobs(self, last: int = 20, everyone: bool = False) -> list[JobStatus]:
         """The jobs in the queue, and the last that have ended; oldest first."""
-        return [JobStatus(**status) for status in ask(self.connection, "list", last=last, everyone=everyone)]
+        return [
+            JobStatus(**status) for status in self.connection.call(requests.list_jobs, last=last, everyone=everyone)
+        ]
 
     def job(self, id: str | int) -> Job:
         return self.find(str(id))[-1]
@@ -88,15 +91,15 @@ class JobClient:
     def find(self, reference: str | None = None) -> list[Job]:
         """The job with an id; or what was last submitted under a name, or last of all."""
         is_id = reference is not None and re.fullmatch(r"[1-9][0-9]{0,8}(_[0-9]{1,9})?", reference)
-        ids: list[Any] = [reference] if is_id else ask(self.connection, "find", name=reference)
+        ids: list[Any] = [reference] if is_id else self.connection.call(requests.find, name=reference)
         return [Job(self.connection, id, self.say) for id in ids]
 
     def cancel(self, jobs: Sequence[Job]) -> list[JobStatus]:
         """Returns how the jobs stood before; those that had ended are left alone."""
-        return [JobStatus(**status) for status in ask(self.connection, "cancel", jobs=[job.id for job in jobs])]
+        return [JobStatus(**status) for status in self.connection.call(requests.cancel, jobs=[job.id for job in jobs])]
 
     def secrets(self) -> list[str]:
-        return list(ask(self.connection, "secrets"))
+        return list(self.connection.call(stored.names))
 
     def set_secret(self, name: str, value: str) -> None:
         from hyperpod.jobs.secrets import store_secret
@@ -104,11 +107,11 @@ class JobClient:
         store_secret(self.connection, self.survey().secrets_folder, name, value, self.say)
 
     def remove_secret(self, name: str) -> None:
-        ask(self.connection, "remove_secret", name=name)
+        self.connection.call(stored.remove, name=name)
 
     def read_file(self, path: str) -> str:
         """A small text file on the cluster, such as a script to submit."""
-        return str(ask(self.connection, "read", path=path))
+        return str(self.connection.call(requests.read_text, path=path))
 
     def _submit(self, work: JobSpec | Sweep | Pipeline, keep_done: bool = False) -> list[Job]:
         from hyperpod.jobs import submission

@@ -3,15 +3,18 @@
 import base64
 import codecs
 import math
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from hyperpod.access.connection import Connection
-from hyperpod.errors import HyperPodError, Say
-from hyperpod.jobs.remote import SlurmRefused, ask, is_outage
+from hyperpod.access.ssm import is_outage
+from hyperpod.errors import HyperPodError
 from hyperpod.jobs.status import JobStatus
-from hyperpod.waiting import polls
+from hyperpod.onnode.jobs import requests
+from hyperpod.portable.slurm import SlurmError
+from hyperpod.progress import Say
+from hyperpod.waiting import pauses, polls, retry
 
 LONGEST_OUTAGE = 3600
 
@@ -32,12 +35,14 @@ class Job:
         return self._folder or self.status().folder
 
     def status(self) -> JobStatus:
-        return JobStatus(**ask(self._connection, "statuses", jobs=[self.id])[0])
+        return JobStatus(**self._connection.call(requests.statuses, jobs=[self.id])[0])
 
     def wait(self, timeout: float = math.inf) -> JobStatus:
         """Block until the job ends, through requeues and lost connections. A failed job is a result, not an error."""
-        for _ in polls(timeout, f"job {self.id}", "it is still in the queue", longest_pause=10):
-            if (status := self._tell(self._ask_patiently("statuses", jobs=[self.id])[0])).ended:
+        for _ in polls(timeout, f"job {self.id}", "it is still in the queue", longest=10):
+            if (
+                status := self._tell(self._patiently(partial(self._connection.call, requests.statuses, [self.id]))[0])
+            ).ended:
                 break
         return status
 
@@ -51,9 +56,9 @@ class Job:
 
     def stream(self, lines: int | None, follow: bool) -> Iterator[str]:
         decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
-        for _ in polls(math.inf, "the log", longest_pause=2):
+        for _ in polls(math.inf, "the log", longest=2):
             while True:
-                reply = self._ask_patiently("watch", job=self.id, offset=offset, lines=lines)
+                reply = self._patiently(partial(self._connection.call, requests.watch, self.id, offset, lines))
                 status, offset, lines = JobStatus(**reply["status"]), reply["offset"], None
                 if status.log is None:
                     raise _no_log(status)
@@ -67,7 +72,7 @@ class Job:
                 return
 
     def cancel(self) -> None:
-        ask(self._connection, "cancel", jobs=[self.id])
+        self._connection.call(requests.cancel, jobs=[self.id])
 
     def _tell(self, reply: dict[str, Any]) -> JobStatus:
         status = JobStatus(**reply)
@@ -76,27 +81,16 @@ class Job:
             self._say(self._told)
         return status
 
-    def _ask_patiently(self, verb: str, **arguments: object) -> Any:
+    def _patiently(self, ask: Callable[[], Any]) -> Any:
         """Only for questions that change nothing."""
-        waited = 0.0
-        while True:
-            try:
-                reply = ask(self._connection, verb, **arguments)
-            except Exception as error:
-                if (
-                    not self._reached
-                    or waited > LONGEST_OUTAGE
-                    or not (isinstance(error, SlurmRefused) or is_outage(error))
-                ):
-                    raise
-                if not waited:
-                    self._say(f"lost touch with the cluster; job {self.id} is not affected, and we keep trying")
-                pause = min(0.5 + waited / 2, 30)
-                time.sleep(pause)
-                waited += pause
-            else:
-                self._reached = True
-                return reply
+
+        def outage() -> Iterator[float]:
+            self._say(f"lost touch with the cluster; job {self.id} is not affected, and we keep trying")
+            yield from pauses(LONGEST_OUTAGE, longest=30, shortest=0.5)
+
+        reply = retry(ask, outage(), lambda e: self._reached and (isinstance(e, SlurmError) or is_outage(e)))
+        self._reached = True
+        return reply
 
 
 def _no_log(status: JobStatus) -> HyperPodError:

@@ -8,8 +8,9 @@ from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.directives import Directives, count, gpus_per_node, mebibytes
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
+from hyperpod.names import LOGIN_REASON
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm import SlurmNode, format_duration, parse_duration
+from hyperpod.portable.slurm_formats import SlurmNode, format_duration, parse_duration
 
 
 class NeverStarts(HyperPodError):
@@ -109,7 +110,7 @@ def _workers(survey: Survey) -> list[SlurmNode]:
     emptied = {"", *survey.empty_groups.values()} if survey.empty_groups else set()
 
     def gone(node: SlurmNode) -> bool:
-        return node.reason == "login node" or survey.instance_type(node) in emptied
+        return node.reason == LOGIN_REASON or survey.instance_type(node) in emptied
 
     return [node for node in survey.nodes if node.usable or not gone(node)]
 

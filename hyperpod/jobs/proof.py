@@ -2,10 +2,5 @@
 
 _MARK = "/.hp-container"
 PROOF_MOUNT = f"/dev/null:{_MARK}"
-# Goes before a command, which then starts only if PROOF_MOUNT took effect.
-ONLY_INSIDE = (
-    "sh",
-    "-c",
-    f'test -e {_MARK} && exec "$@"; echo hp: pyxis did not start the container >&2; exit 1',
-    "sh",
-)
+REQUIRE_CONTAINER = f"test -e {_MARK} || {{ echo hp: pyxis did not start the container >&2; exit 1; }}"
+ONLY_INSIDE = ("sh", "-c", f'{REQUIRE_CONTAINER}; exec "$@"', "sh")  # goes before a command

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from hyperpod.errors import UsageError
 from hyperpod.jobs.directives import Directives
 from hyperpod.jobs.placement import Placement
+from hyperpod.jobs.proof import PROOF_MOUNT, REQUIRE_CONTAINER
 from hyperpod.jobs.quoting import directive, quote, shell_text, word
 from hyperpod.jobs.spec import JobSpec
+from hyperpod.names import NOTICE_JOB
 from hyperpod.onnode.jobs import FAILURES
-from hyperpod.portable.slurm import NOTICE_JOB, SLURM_BIN
+from hyperpod.portable.slurm import SLURM_BIN
 
-CONTAINER_PROOF = "/.hp-run"  # where a container, and no host, has the run folder
 _LAUNCHERS = re.compile(r"(?<![\w.-])(srun|mpirun|mpiexec)(?![\w.-])")
 _OWN_RENDEZVOUS = re.compile(r"--(rdzv|master.addr|node.rank|standalone)")
 _TASK = 'bash -c "$(declare -f setup task); task"'
@@ -213,7 +214,7 @@ def _setup(run: Run) -> Iterator[str]:
 def _task(run: Run) -> Iterator[str]:
     spec, contained = run.spec, bool(_container_flags(run, []))
     if contained:
-        yield f"[[ -e {CONTAINER_PROOF}/hp.pyz ]] || {{ echo 'hp: pyxis did not start the container' >&2; exit 1; }}"
+        yield REQUIRE_CONTAINER
     if not runs_once(spec):
         # On several nodes, an srun that we could not see must not go ahead once for each.
         yield "export NODE_RANK=$SLURM_NODEID" + " SLURM_OVERLAP=1" * (run.placement.nodes == 1)
@@ -260,7 +261,7 @@ def _container_flags(run: Run, names: list[str]) -> list[str]:
         mounts += container.mounts
     if not flags:
         return []
-    mounts += filter(None, (flags.get("container-mounts"), f"{run.submission}:{CONTAINER_PROOF}:ro"))
+    mounts += filter(None, (flags.get("container-mounts"), PROOF_MOUNT))
     flags["container-mounts"] = ",".join(mounts)
     # The image's own value of a variable wins unless it is named here.
     flags["container-env"] = ",".join(filter(None, (*names, flags.get("container-env"))))

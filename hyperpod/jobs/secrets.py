@@ -4,9 +4,10 @@ from pathlib import PurePosixPath
 
 from hyperpod.access.connection import Connection
 from hyperpod.aws.session import is_denied
-from hyperpod.errors import HyperPodError, Say, UsageError
+from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import check_variable
-from hyperpod.jobs.remote import ask
+from hyperpod.onnode.jobs import secrets as stored
+from hyperpod.progress import Say, note
 from hyperpod.storage import live_links
 
 LONGEST = 64 * 1024
@@ -22,7 +23,7 @@ def store_secret(connection: Connection, folder: str, name: str, value: str, say
                 f"secrets are kept in {folder}, and {link} is linked to S3, so they would reach the bucket",
                 "link narrower folders, such as /dataset and /results",
             )
-    ask(connection, "store_secret", name=name, value=value)
+    connection.call(stored.store, name=name, value=value)
 
 
 def _linked_paths(connection: Connection, say: Say) -> list[str]:
@@ -33,5 +34,5 @@ def _linked_paths(connection: Connection, say: Say) -> list[str]:
             raise
     # Someone who may only log in cannot ask FSx. A cluster file that links a home is refused when it is read.
     if connection.target.config is None:
-        say("note: you may not list this cluster's S3 links, so check that none covers your home folder")
+        note(say, "you may not list this cluster's S3 links, so check that none covers your home folder")
     return []

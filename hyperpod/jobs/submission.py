@@ -7,7 +7,7 @@ and otherwise answers with a new one.
 import base64
 import fcntl
 import json
-import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,16 +15,21 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.access.connection import Connection
-from hyperpod.access.ssm import Unreachable
+from hyperpod.access.runtime import Refused
+from hyperpod.access.ssm import Unreachable, is_outage
 from hyperpod.aws.cluster import describe_cluster
-from hyperpod.errors import HyperPodError, Say
-from hyperpod.files import replace_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
 from hyperpod.home import digest, folder
 from hyperpod.jobs.checks import WEBHOOK
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Plan, PlanContext, webhook_secret
-from hyperpod.jobs.remote import Refused, ask, is_outage
 from hyperpod.jobs.survey import Survey
+from hyperpod.names import new_stamp
+from hyperpod.onnode.jobs import survey as on_node
+from hyperpod.onnode.jobs.submit import submit as carry_out
+from hyperpod.progress import Progress, Say, note
+from hyperpod.waiting import retry
 
 Planner = Callable[[PlanContext], Plan]
 LARGEST_INLINE = 1 << 20  # SSM carries 0.6 MiB a second; more goes through S3
@@ -37,12 +42,12 @@ def _local(connection: Connection, name: str) -> Path:
 
 
 def _keep(connection: Connection, reply: dict[str, Any]) -> Survey:
-    replace_file(_local(connection, "survey.json"), json.dumps(reply).encode())
+    write_file(_local(connection, "survey.json"), json.dumps(reply))
     return Survey.from_reply(reply)
 
 
 def fresh_survey(connection: Connection) -> Survey:
-    return _keep(connection, ask(connection, "survey"))
+    return _keep(connection, connection.call(on_node.survey))
 
 
 def _kept_survey(connection: Connection) -> Survey | None:
@@ -51,16 +56,12 @@ def _kept_survey(connection: Connection) -> Survey | None:
     return None
 
 
-def _new_stamp() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
-
-
 def preview(connection: Connection, planner: Planner, notify: str | None, say: Say) -> str:
     survey = fresh_survey(connection)
-    plan = _plan_afresh(connection, planner, _new_stamp(), survey)
+    plan = _plan_afresh(connection, planner, new_stamp(), survey)
     missing = [name for name in _missing_secrets(plan, survey) if name != _made_secret(notify)]
-    for note in (*plan.notes, *(f"there is no secret {name} yet" for name in missing)):
-        say(f"note: {note}")
+    for text in (*plan.notes, *(f"there is no secret {name} yet" for name in missing)):
+        note(say, text)
     return plan.scripts()
 
 
@@ -90,8 +91,8 @@ def submit(
             payload = payload or _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
             reply = _send(connection, {"plan": vars(plan), "digest": survey.digest, **payload}, marker)
             if "receipt" in reply:
-                for note in plan.notes:
-                    say(f"note: {note}")
+                for text in plan.notes:
+                    note(say, text)
                 return reply["receipt"]
             survey = _keep(connection, reply["survey"])
     raise HyperPodError("the cluster's nodes kept changing, and nothing was submitted", "try again in a minute")
@@ -135,29 +136,20 @@ def _plan_afresh(connection: Connection, planner: Planner, stamp: str, survey: S
 def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:
     if len(code) <= LARGEST_INLINE:
         return {"code": base64.b64encode(code).decode(), "uploaded": None}
-    import tempfile
-
     from hyperpod.access.copy import upload
 
     with tempfile.NamedTemporaryFile(suffix=".tar.gz") as file:
         file.write(code)
         file.flush()
-        upload(connection, Path(file.name), remote)
+        upload(connection, [file.name], remote, Progress())
     return {"code": None, "uploaded": remote}
 
 
 def _send(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
     """Resending is safe: the cluster answers a plan that it has carried out with the same receipt."""
     marker.write_text("sent")
-    for pause in RESEND_PAUSES:
-        try:
-            return _ask_and_settle(connection, request, marker)
-        except Exception as error:
-            if not is_outage(error):
-                raise
-        time.sleep(pause)
     try:
-        return _ask_and_settle(connection, request, marker)
+        return retry(lambda: _ask_and_settle(connection, request, marker), RESEND_PAUSES, is_outage)
     except Unreachable as error:
         again = "run the same command again: it will not queue a second copy"
         raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
@@ -165,7 +157,7 @@ def _send(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
 
 def _ask_and_settle(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
     try:
-        reply = ask(connection, "submit", **request)
+        reply = connection.call(carry_out, **request)
     except Refused:
         marker.write_text("")
         raise
@@ -185,11 +177,11 @@ def _marker(same_work: Path, say: Say) -> Iterator[Path]:
             with suppress(FileNotFoundError, BlockingIOError), ExitStack() as trial:
                 fcntl.flock(trial.enter_context(path.open()), fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if path.stat().st_size and time.time() - path.stat().st_mtime < UNCONFIRMED_SECONDS:
-                    say("note: taking up the submission that was cut off; if it was queued then, this is the same job")
+                    note(say, "taking up the submission that was cut off; if it was queued then, this is the same job")
                     locks.push(trial.pop_all())
                     break
         else:
-            path = Path(f"{same_work}.{_new_stamp()}")
+            path = Path(f"{same_work}.{new_stamp()}")
             fcntl.flock(locks.enter_context(path.open("x")), fcntl.LOCK_EX)
         try:
             yield path

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hyperpod.config.instances import InstanceFacts, instance_facts
-from hyperpod.portable.slurm import SlurmNode
+from hyperpod.portable.slurm_formats import SlurmNode
 
 
 class Partition(NamedTuple):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
+from hyperpod.progress import Say, note
 
 MOST_BYTES = 500 * 2**20
 MOST_FILES = 100_000
@@ -62,7 +63,7 @@ def pack(folder: Path, say: Say, secret: str | None = None) -> bytes:
     ):
         for path in _within_limits(folder):
             if secret and path.is_file() and not path.is_symlink() and secret.encode() in path.read_bytes():
-                say(f"note: {path.name} holds the webhook's URL, so it is not uploaded")
+                note(say, f"{path.name} holds the webhook's URL, so it is not uploaded")
             else:
                 archive.add(path, str(path.relative_to(folder)), recursive=False)
     return buffer.getvalue()

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from hyperpod.access.connection import look_up_with_hostnames
+from hyperpod.access.connection import with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
 from hyperpod.aws.cluster import SETTLE_SECONDS, UNDER_WAY, Description, describe_cluster, list_nodes
 from hyperpod.aws.session import Aws
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.resize import resize_request, target_counts
 from hyperpod.nodes.occupancy import Occupancy, choose_nodes, drain, evict, read_occupancy, undrain
+from hyperpod.progress import Say
 from hyperpod.target import Target
 from hyperpod.waiting import polls
 
@@ -54,10 +55,9 @@ def check_release(
     target: Target, counts: Mapping[str, int], force: bool = False, spared: Sequence[str] = ()
 ) -> tuple[list[Node], Occupancy]:
     """The nodes that would go, with nothing changed. Raises if a busy one would have to, unless forced."""
-    try:
-        roster = look_up_with_hostnames(target)
-    except HyperPodError:
-        roster = look_up(target)  # read_occupancy says what the lack of a controller means
+    roster = look_up(target)
+    with suppress(HyperPodError):  # read_occupancy says what the lack of a controller means
+        roster = with_hostnames(target, roster)
     staying = [node for node in roster.nodes if node.status != "ShuttingDown"]
     groups = {name: [node for node in staying if node.group == name] for name in counts}
     groups = {name: nodes for name, nodes in groups.items() if len(nodes) > counts[name]}

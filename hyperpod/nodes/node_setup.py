@@ -1,7 +1,6 @@
 """AWS runs the scripts only on new nodes. This finds the running nodes that are behind, and brings them up to date."""
 
 import json
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +9,9 @@ from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
 from hyperpod.config.bundle import revisions, users_revision
 from hyperpod.config.model import Cluster
-from hyperpod.errors import HyperPodError, Say, UsageError
+from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.names import INSTALLED
+from hyperpod.progress import Say, warn
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 
@@ -26,12 +26,9 @@ def read_statuses(target: Target, but: Collection[str] = ()) -> dict[Node, Statu
     """What each running node's set-up did and found; None for a node that did not answer. `but` takes hostnames."""
     nodes = [node for node in look_up(target).nodes if node.running and node.hostname not in but]
     outcomes = run_on_nodes(target, ["cat", f"{INSTALLED}/status.json"], nodes=nodes, timeout=60)
-    return {outcome.node: _status(outcome) for outcome in outcomes}
-
-
-def _status(outcome: NodeResult) -> Status | None:
-    found = re.search(rb'(?ms)^\{\s+"version".*^\}', outcome.stdout)  # a user's .bashrc may print first
-    return None if outcome.status is None else json.loads(found[0] if found else b"{}")
+    return {
+        outcome.node: None if outcome.status is None else json.loads(outcome.stdout or b"{}") for outcome in outcomes
+    }
 
 
 def wanted_setup(cluster: Cluster) -> Wanted:
@@ -69,7 +66,7 @@ def catch_up(target: Target, wanted: Wanted, say: Say) -> None:
     if nodes := behind(wanted, statuses, ["scripts"]):
         say(f"Out of date: {_named(nodes)}. AWS sets up only new nodes; `hp nodes apply` updates the running ones.")
     if problem := _silence(statuses):  # a sick node must not fail every `up`
-        say(f"warning: {problem}")
+        warn(say, f"{problem}")
 
 
 def _update(target: Target, wanted: Wanted, statuses: Statuses, say: Say, only_users: bool) -> None:

@@ -9,9 +9,10 @@ from hyperpod.access.roster import Node
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import idle
 from hyperpod.names import READINESS_JOB
-from hyperpod.portable import hostlist
-from hyperpod.portable.slurm import QueuedJob, SlurmNode, list_nodes, queue, with_slurm
+from hyperpod.portable.slurm import Slurm
+from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
 from hyperpod.target import Target
+from hyperpod.wording import first_few
 
 DRAIN_REASON = "hp: being removed"
 _FORCE = "`hp scale` and `hp pause` take --force"
@@ -27,8 +28,8 @@ def read_occupancy(target: Target, nodes: Sequence[Node], force: bool) -> Occupa
     if not nodes:
         return Occupancy({}, {})
     try:
-        controller = connect(target, "controller")
-        slurm, jobs = {node.name: node for node in list_nodes(controller)}, queue(controller)
+        controller = _slurm(target)
+        slurm, jobs = {node.name: node for node in controller.nodes()}, controller.active()
         logins = [node for node in nodes if node.role == "login" and node.running]
         used = run_on_nodes(target, ["sh", "-c", _LOGIN_NODE_IN_USE], nodes=logins, timeout=30) if logins else []
     except HyperPodError as error:
@@ -40,8 +41,8 @@ def read_occupancy(target: Target, nodes: Sequence[Node], force: bool) -> Occupa
     return Occupancy(sessions | busy_nodes(nodes, jobs), slurm)
 
 
-def busy_nodes(nodes: Iterable[Node], jobs: Iterable[QueuedJob]) -> dict[str, str]:
-    work = {name: f"job {job.id} of {job.user}" for job in jobs if job.name != READINESS_JOB for name in job.nodes}
+def busy_nodes(nodes: Iterable[Node], jobs: Iterable[SlurmJob]) -> dict[str, str]:
+    work = {name: f"job {job.id} of {job.user}" for job in jobs if job.name != READINESS_JOB for name in job.hosts}
     # A running node whose name we lack could be any of the busy ones.
     nameless = {node.instance_id: "unknown work" for node in nodes if work and node.running and not node.hostname}
     return nameless | {node.instance_id: work[node.hostname] for node in nodes if node.hostname in work}
@@ -63,7 +64,7 @@ def choose_nodes(
         work = list(dict.fromkeys(occupancy.busy[node.instance_id] for node in busy))
         raise HyperPodError(
             f"{group[0].group} cannot shrink to {keep}: {len(busy)} of its {len(group)} nodes "
-            f"{'is' if len(busy) == 1 else 'are'} busy with {', '.join(work[:5])}{', ...' * (len(work) > 5)}",
+            f"{'is' if len(busy) == 1 else 'are'} busy with {first_few(work, 5)}",
             f"wait for that work or cancel it, or keep {len(busy)}; {_FORCE}",
         )
     return chosen
@@ -71,26 +72,22 @@ def choose_nodes(
 
 def drain(target: Target, nodes: Iterable[Node], occupancy: Occupancy) -> None:
     """A node that someone else has drained keeps their reason."""
-    states = (occupancy.slurm.get(node.hostname) for node in nodes)
-    names = [state.name for state in states if state and not state.state.startswith(("drain", "fail"))]
-    _update(target, names, "State=DRAIN", f"Reason={DRAIN_REASON}")
+    states = filter(None, (occupancy.slurm.get(node.hostname) for node in nodes))
+    _slurm(target).set_state([state.name for state in states if not state.is_leaving], "DRAIN", DRAIN_REASON)
 
 
 def evict(target: Target, nodes: Iterable[Node], occupancy: Occupancy) -> None:
     """Slurm then ends their jobs at once and requeues those that allow it, instead of waiting for a time-out."""
     names = [node.hostname for node in nodes if node.instance_id in occupancy.busy and node.hostname in occupancy.slurm]
-    _update(target, names, "State=DOWN", f"Reason={DRAIN_REASON}")
+    _slurm(target).set_state(names, "DOWN", DRAIN_REASON)
 
 
 def undrain(target: Target, nodes: Iterable[Node]) -> None:
     """Give back to Slurm those of these nodes that we drained."""
-    names = {node.hostname for node in nodes}
-    states = list_nodes(connect(target, "controller"))
-    ours = [state.name for state in states if state.name in names and state.reason in (DRAIN_REASON, idle.DRAIN_REASON)]
-    _update(target, ours, "State=RESUME")
+    names, slurm = {node.hostname for node in nodes}, _slurm(target)
+    ours = (state.name for state in slurm.nodes() if state.reason in (DRAIN_REASON, idle.DRAIN_REASON))
+    slurm.set_state(names.intersection(ours), "RESUME")
 
 
-def _update(target: Target, names: list[str], *settings: str) -> None:
-    if names:
-        command = with_slurm("scontrol", "update", f"NodeName={hostlist.compress(names)}", *settings)
-        connect(target, "controller").run(["sudo", "-n", *command])
+def _slurm(target: Target) -> Slurm:
+    return connect(target, "controller").slurm_as_root

@@ -7,13 +7,16 @@ from hyperpod import names
 from hyperpod.access.connection import Connection, connect
 from hyperpod.access.lookup import look_up
 from hyperpod.access.ssm import Unreachable
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
 from hyperpod.nodes.node_setup import Status, read_statuses
-from hyperpod.portable import hostlist, slurm
-from hyperpod.portable.slurm import SlurmNode
+from hyperpod.nodes.trial import run_trial
+from hyperpod.portable.slurm import SlurmError
+from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.progress import Say, unrepeated, warn
 from hyperpod.storage import live_links
 from hyperpod.target import Target
-from hyperpod.waiting import polls
+from hyperpod.waiting import is_a, pauses, polls, retry, ticks
+from hyperpod.wording import count_text
 
 _PATIENCE = 600  # a first slurmctld can take minutes to answer
 _HEALTH_CHECKS = 3 * 3600
@@ -53,17 +56,17 @@ def prove_ready(target: Target, say: Say) -> int:
     connection = connect(target, "controller")
     workers = _wait_for_slurm(connection, hostnames, say)
     for node in workers.unusable:
-        say(f"warning: {node.name} takes no jobs: it is {node.state} ({node.reason})")
+        warn(say, f"{node.name} takes no jobs: it is {node.state} ({node.reason})")
     if workers.absent or (hostnames and not workers.idle + workers.busy):
         missing = workers.absent or hostnames
-        raise HyperPodError(f"Slurm cannot use {len(missing)} worker(s), such as {missing[0]}", _BILLING)
+        raise HyperPodError(f"Slurm cannot use {count_text(len(missing), 'worker')}, such as {missing[0]}", _BILLING)
     if workers.unlisted:
-        say(f"warning: {len(workers.unlisted)} worker(s) are not in Slurm's configuration yet; see `hp nodes`")
+        warn(say, f"Slurm's configuration lacks {count_text(len(workers.unlisted), 'worker')} so far; see `hp nodes`")
     _run_job(connection, workers.idle)
     silent = {*workers.unlisted, *(node.name for node in workers.unusable)}  # each could cost an SSM session
-    notes = (note for status in read_statuses(target, silent).values() if status for note in _notes(status))
-    for note in dict.fromkeys(notes):
-        say(f"warning: {note}")
+    notes = (text for status in read_statuses(target, silent).values() if status for text in _notes(status))
+    for text in dict.fromkeys(notes):
+        warn(say, text)
     return len(workers.idle + workers.busy)
 
 
@@ -74,35 +77,32 @@ def _notes(status: Status) -> Iterable[str]:
 
 
 def _running_workers(target: Target, say: Say) -> list[str]:
-    for attempt, _ in enumerate(polls(_HEALTH_CHECKS, "the workers' health checks", _BILLING)):
+    for waited in polls(_HEALTH_CHECKS, "the workers' health checks", _BILLING):
         workers = [node for node in look_up(target).nodes if node.role == "worker"]
         checking = [node for node in workers if node.status == "DeepHealthCheckInProgress"]
         if not checking:
             break
-        if not attempt:
-            say(f"Waiting for the deep health checks of {len(checking)} worker(s), which can take two hours")
+        if not waited:
+            say(
+                f"Waiting for the deep health checks of {count_text(len(checking), 'worker')}, which can take two hours"
+            )
     if workers and not any(node.running for node in workers):
         raise HyperPodError(f"no worker is running; {workers[0].label} is {workers[0].status}", _BILLING)
     return [node.hostname for node in workers if node.running]
 
 
 def _wait_for_slurm(connection: Connection, hostnames: list[str], say: Say) -> WorkerStates:
-    announced = False
-    attempts = polls(2 * _PATIENCE, "Slurm")
-    while True:
-        waited = next(attempts)
+    patience, say = pauses(_PATIENCE), unrepeated(say)
+    for waited in ticks(_PATIENCE):
         try:
-            workers = sort_workers(hostnames, slurm.list_nodes(connection))
-            expected = workers.absent or (workers.unlisted and (waited < 10 or not workers.idle + workers.busy))
-            if not expected or waited > _PATIENCE:
-                return workers
+            workers = sort_workers(hostnames, retry(connection.slurm.nodes, patience, is_a(Unreachable, SlurmError)))
         except HyperPodError as error:
-            passing = isinstance(error, Unreachable) or "slurm" in error.message.lower()
-            if not passing or waited > _PATIENCE:
-                raise HyperPodError(error.message, f"{error.fix}. {_BILLING}".lstrip(". ")) from error
-        if waited > 5 and not announced:
+            raise HyperPodError(error.message, f"{error.fix}. {_BILLING}".lstrip(". ")) from error
+        if not (workers.absent or (workers.unlisted and (waited < 10 or not workers.idle + workers.busy))):
+            break
+        if waited > 5:
             say("Waiting for the workers to join Slurm")
-            announced = True
+    return workers
 
 
 def _run_job(connection: Connection, idle: list[SlurmNode]) -> None:
@@ -111,9 +111,5 @@ def _run_job(connection: Connection, idle: list[SlurmNode]) -> None:
         own = [name for name in node.partitions if name != "dev"]  # HyperPod puts every node in `dev` as well
         by_partition.setdefault((own or node.partitions)[0], []).append(node.name)
     for partition, nodes in by_partition.items():
-        srun = ["srun", f"--job-name={names.READINESS_JOB}", f"--partition={partition}", "--time=5", "--immediate=60"]
-        srun += [f"--nodelist={hostlist.compress(nodes)}", f"--nodes={len(nodes)}", "--chdir=/tmp"]
-        result = connection.run([*srun, "sh", "-c", _PROBE], check=False, timeout=_PATIENCE)
-        if result.returncode and not sort_workers(nodes, slurm.list_nodes(connection)).busy:  # a user's job came first
-            said = result.stderr.decode(errors="replace").strip()
+        if said := run_trial(connection, partition, nodes, _PROBE):
             raise HyperPodError(f"a test job on partition {partition} failed:\n{said}", _BILLING)

@@ -9,13 +9,14 @@ from hyperpod.aws.cluster import Description, cluster_tags, describe_cluster, fi
 from hyperpod.config.edit import with_count
 from hyperpod.config.load import check_text
 from hyperpod.config.model import Group
-from hyperpod.errors import HyperPodError, Say, UsageError, refuse_errors
-from hyperpod.files import replace_file
+from hyperpod.errors import HyperPodError, UsageError, refuse_errors
+from hyperpod.files import write_file
 from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts, target_counts
 from hyperpod.names import PAUSED_TAG
 from hyperpod.nodes import capacity
 from hyperpod.nodes.occupancy import undrain
 from hyperpod.preflight.checks import preflight
+from hyperpod.progress import Say
 from hyperpod.target import Target
 from hyperpod.wording import closest
 
@@ -189,4 +190,4 @@ def _edited_file(target: Target, group: str, count: int) -> bytes:
 def _write_count(target: Target, group: str, count: int) -> None:
     assert target.file
     if (content := _edited_file(target, group, count)) != target.file.read_bytes():
-        replace_file(target.file, content)
+        write_file(target.file.resolve(), content)

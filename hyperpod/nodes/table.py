@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from hyperpod.access.connection import connect, look_up_with_hostnames
+from hyperpod.access.connection import connect, with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node, Roster
 from hyperpod.errors import HyperPodError
-from hyperpod.portable import hostlist, slurm
-from hyperpod.portable.slurm import QueuedJob, SlurmNode
+from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 
@@ -23,7 +22,7 @@ _SHOWN = 8
 class Row(NamedTuple):
     node: Node | None  # None where Slurm still lists a node that HyperPod does not
     slurm: SlurmNode | None
-    jobs: tuple[QueuedJob, ...] = ()
+    jobs: tuple[SlurmJob, ...] = ()
 
     @property
     def label(self) -> str:
@@ -80,18 +79,17 @@ def view_nodes(target: Target) -> NodeTable:
     """A call per hundred nodes and two commands, whatever the cluster's size."""
     roster = look_up(target)
     try:
-        if not all(node.hostname for node in roster.nodes if node.running):
-            roster = look_up_with_hostnames(target)
-        controller = connect(target, "controller")
-        return NodeTable(roster, join(roster.nodes, slurm.list_nodes(controller), slurm.queue(controller)))
+        roster = with_hostnames(target, roster)
+        slurm = connect(target, "controller").slurm
+        return NodeTable(roster, join(roster.nodes, slurm.nodes(), slurm.active()))
     except HyperPodError as error:
         return NodeTable(roster, join(roster.nodes, (), ()), error)
 
 
-def join(nodes: Sequence[Node], known: Sequence[SlurmNode], queue: Sequence[QueuedJob]) -> list[Row]:
+def join(nodes: Sequence[Node], known: Sequence[SlurmNode], queue: Sequence[SlurmJob]) -> list[Row]:
     jobs = defaultdict(list)
     for job in queue:
-        for name in job.nodes:
+        for name in job.hosts:
             jobs[name].append(job)
     by_name, listed = {node.name: node for node in known}, {node.hostname for node in nodes}
     rows = [Row(node, by_name.get(node.hostname), tuple(jobs[node.hostname])) for node in nodes]
@@ -150,8 +148,7 @@ def restart(target: Target, roster: Roster, nodes: Sequence[Node], action: Resta
 
 
 def plan_drain(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
-    """A node that is out of service keeps its reason, which may be HyperPod's own cue to replace it."""
-    return [row for row in _workers(view, selectors) if not row.slurm_state.startswith(("drain", "fail"))]
+    return [row for row in _workers(view, selectors) if row.slurm and not row.slurm.is_leaving]
 
 
 def plan_resume(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
@@ -168,9 +165,3 @@ def _workers(view: NodeTable, selectors: Sequence[str]) -> list[Row]:
         if not row.slurm:
             raise HyperPodError(f"Slurm does not know {row.label} yet", "`hp nodes` shows when it has joined")
     return rows
-
-
-def set_state(target: Target, rows: Sequence[Row], *settings: str) -> None:
-    names = hostlist.compress([row.hostname for row in rows])
-    argv = ["sudo", "-n", *slurm.with_slurm("scontrol", "update", f"NodeName={names}", *settings)]
-    connect(target, "controller").run(argv, timeout=120)

@@ -1,93 +1,77 @@
-"""Both ends of a copy: here as a module, and on the node as a program. Standard library only, Python 3.10.
+"""Both ends of `hp cp`: what is copied is a tar, cut into parts that can travel side by side.
 
-A copy is a list of entries and their files' bytes, end to end, cut into parts that can travel in parallel.
+A member's name is the number of its source, then its path below that. A part travels as a ticket, which holds either
+its bytes or the place in S3 where they are.
 """
+
+from __future__ import annotations
 
 import base64
 import glob
 import hashlib
 import http.client
-import json
+import io
 import os
+import shutil
 import stat
-import sys
-import tempfile
-import time
+import tarfile
 import urllib.error
 import urllib.request
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, repeat
+from typing import IO, NamedTuple
+
+from hyperpod.errors import HyperPodError
+from hyperpod.files import create, replacing
+from hyperpod.onnode.channel import emit, fed
+from hyperpod.onnode.save.tree import holds_data
+from hyperpod.portable.batches import in_order
+from hyperpod.portable.s3url import is_path
+from hyperpod.waiting import retry
 
 PART = 8 * 2**20
-_AT_ONCE = 8
-_ATTEMPTS = 5
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+INLINE_PART = 2**18
+_PAUSES = (0.25, 0.75, 2, 4)
 
 
-class CopyError(Exception):
-    pass
-
-
-class Entry(NamedTuple):
-    source: int  # which of the sources it belongs to
-    path: str  # below that source; empty for the source itself
-    mode: int
+class Sources(NamedTuple):
+    paths: list[str]
+    files: int
     size: int
-    mtime_ns: int
-    link: str
+
+    @property
+    def tar_size(self) -> int:
+        """About."""
+        return self.size + 2048 * self.files
 
 
-def find_sources(patterns: Sequence[str]) -> list[str]:
-    """No shell has seen a path on the node, so `~` and wildcards are expanded here; a real name wins."""
-    paths = [os.path.expanduser(pattern) or "." for pattern in patterns]
-    return [found for path in paths for found in ([] if os.path.lexists(path) else sorted(glob.glob(path))) or [path]]
-
-
-def survey(sources: Sequence[str]) -> list[Entry]:
-    """Folders come before their contents. A link is followed only if it is itself a source."""
-    entries = []
-    waiting = deque((number, "", os.stat(source)) for number, source in enumerate(sources))
+def _walk(paths: Sequence[str]) -> Iterator[tuple[str, str, os.stat_result]]:
+    """Each member's name, path and status; folders before their contents. Only a source's own link is followed."""
+    waiting = deque((str(number), path, os.stat(path)) for number, path in enumerate(paths))
     while waiting:
-        number, path, status = waiting.popleft()
-        full, mode = _below(sources[number], path), status.st_mode
-        if stat.S_ISDIR(mode):
-            with os.scandir(full) as children:
-                waiting += [(number, os.path.join(path, c.name), c.stat(follow_symlinks=False)) for c in children]
-        elif not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
-            if not path:
-                raise CopyError(f"{full} is neither a file nor a folder")
-            continue  # a socket or a pipe holds no data
-        size, link = status.st_size if stat.S_ISREG(mode) else 0, os.readlink(full) if stat.S_ISLNK(mode) else ""
-        entries.append(Entry(number, path, mode, size, status.st_mtime_ns, link))
-    return entries
+        name, path, status = waiting.popleft()
+        if stat.S_ISDIR(status.st_mode):
+            with os.scandir(path) as children:
+                waiting += [(f"{name}/{c.name}", c.path, c.stat(follow_symlinks=False)) for c in children]
+        if holds_data(status):
+            yield name, path, status
+        elif "/" not in name:
+            raise HyperPodError(f"{path} is neither a file nor a folder")
 
 
-def read_parts(sources: Sequence[str], entries: Sequence[Entry]) -> Iterator[bytes]:
-    part = bytearray()
-    for entry in entries:
-        if not entry.size:
-            continue
-        with open(_below(sources[entry.source], entry.path), "rb") as file:
-            left = entry.size
-            while left and (chunk := file.read(min(left, PART - len(part)))):
-                part += chunk
-                left -= len(chunk)
-                if left and len(part) == PART:
-                    yield bytes(part)
-                    part.clear()
-            now = os.fstat(file.fileno())
-        if left or (now.st_size <= entry.size and now.st_mtime_ns != entry.mtime_ns):  # a log may grow
-            raise CopyError(f"{file.name} changed while it was being copied")
-        if len(part) == PART:
-            yield bytes(part)
-            part.clear()
-    if part:
-        yield bytes(part)
+def measure(paths: list[str]) -> Sources:
+    files = [status for _, _, status in _walk(paths) if not stat.S_ISDIR(status.st_mode)]
+    return Sources(paths, len(files), sum(status.st_size for status in files if stat.S_ISREG(status.st_mode)))
+
+
+def find_sources(patterns: list[str]) -> Sources:
+    """No shell has seen a path on the node, so `~` and wildcards are expanded here; a real name wins."""
+    found = []
+    for path in (os.path.expanduser(pattern) or "." for pattern in patterns):
+        found += [path] if os.path.lexists(path) else sorted(glob.glob(path)) or [path]
+    return measure(found)
 
 
 def find_destinations(sources: Sequence[str], destination: str) -> list[str]:
@@ -95,154 +79,143 @@ def find_destinations(sources: Sequence[str], destination: str) -> list[str]:
     destination = os.path.expanduser(destination) or "."
     if not destination.endswith("/") and not os.path.isdir(destination):
         if len(sources) > 1:
-            raise CopyError(f"{destination} is not a folder; end it with / to have it made")
+            raise HyperPodError(f"{destination} is not a folder; end it with / to have it made")
         if not os.path.isdir(parent := os.path.dirname(destination) or "."):
-            raise CopyError(f"there is no folder {parent}")
+            raise HyperPodError(f"there is no folder {parent}")
         return [destination]
     names = [os.path.basename(source.rstrip("/")) for source in sources]
     if len(set(names)) < len(names):
-        raise CopyError("two of the sources have the same name, so one would overwrite the other")
+        raise HyperPodError("two of the sources have the same name, so one would overwrite the other")
     return [os.path.join(destination, "" if name == ".." else name) for name in names]
 
 
-def write_parts(destinations: Sequence[str], entries: Sequence[Entry], parts: Iterable[bytes]) -> None:
+def _tar(paths: Sequence[str]) -> Iterator[bytes]:
+    kinds = {stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE, stat.S_IFREG: tarfile.REGTYPE}
+    for name, path, status in _walk(paths):
+        member = tarfile.TarInfo(name)
+        member.type, member.mode, member.mtime = (
+            kinds[stat.S_IFMT(status.st_mode)],
+            status.st_mode & 0o777,
+            status.st_mtime,
+        )
+        member.size, member.linkname = (
+            status.st_size if member.isreg() else 0,
+            os.readlink(path) if member.issym() else "",
+        )
+        yield member.tobuf(tarfile.PAX_FORMAT)
+        if member.size:
+            yield from _content(path, status)
+            yield bytes(-member.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _content(path: str, before: os.stat_result) -> Iterator[bytes]:
+    """The last chunk is held back if the file was rewritten meanwhile. A log may grow."""
+    with open(path, "rb") as file:
+        left = before.st_size
+        while left:
+            chunk, now = file.read(min(left, 2**20)), os.fstat(file.fileno())
+            if not chunk or (now.st_size <= before.st_size and now.st_mtime_ns != before.st_mtime_ns):
+                raise HyperPodError(f"{path} changed while it was being copied")
+            left -= len(chunk)
+            yield chunk
+
+
+def pack(paths: Sequence[str], size: int) -> Iterator[bytes]:
+    """The tar, in parts of at least that size."""
+    part = bytearray()
+    for chunk in _tar(paths):
+        part += chunk
+        if len(part) >= size:
+            yield bytes(part)
+            part.clear()
+    yield bytes(part)
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, parts: Iterator[bytes]) -> None:
+        self._parts, self._part = filter(None, parts), io.BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        if not (data := self._part.read(size)):
+            self._part = io.BytesIO(next(self._parts, b""))
+        return data or self._part.read(size)
+
+
+def unpack(destinations: Sequence[str], parts: Iterator[bytes]) -> None:
     """A file is replaced only by a whole one. Links are made last, so that nothing is written through them."""
-    remaining, part = iter(parts), memoryview(b"")
-    roots = [os.path.realpath(destination) for destination in destinations]
-    for entry in sorted(entries, key=lambda entry: stat.S_ISLNK(entry.mode)):
-        if os.path.isabs(entry.path) or ".." in entry.path.split("/"):
-            raise CopyError(f"{entry.path} lies outside the folder that is being copied")
-        path = _below(roots[entry.source], entry.path)
-        if not entry.path:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-        if stat.S_ISDIR(entry.mode):
-            os.makedirs(path, entry.mode & 0o777 | 0o700, exist_ok=True)
-            continue
-        with _replacing(path, entry) as file:
-            left = entry.size
-            while left:
-                part = part or memoryview(next(remaining, b""))
-                if not part:
-                    raise CopyError(f"the data ended before all of {path} had arrived")
-                written = file.write(part[:left])
-                left, part = left - written, part[written:]
-
-
-@contextmanager
-def _replacing(path: str, entry: Entry) -> Iterator[BinaryIO]:
-    if os.path.exists(path) and not os.path.isfile(path) and not os.path.islink(path):
-        raise CopyError(f"{path} is not a file, so a file cannot replace it")
-    draft = os.path.join(os.path.dirname(path), f".hp-cp-{os.urandom(8).hex()}")
+    roots, links = [os.path.realpath(destination) for destination in destinations], []
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, entry.mode & 0o777), "wb") as file:
-            yield file
-        if stat.S_ISLNK(entry.mode):
-            os.unlink(draft)
-            os.symlink(entry.link, draft)
-        os.utime(draft, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
-        os.replace(draft, path)
-    except BaseException as error:
-        with suppress(OSError):
-            os.unlink(draft)
-        if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
-            error.filename = path
-        raise
+        with tarfile.open(fileobj=_Joined(parts), mode="r|", bufsize=2**16) as tar:
+            for member in tar:
+                number, _, below = member.name.partition("/")
+                if below and not is_path(below):
+                    raise HyperPodError(f"{below} lies outside the folder that is being copied")
+                path = os.path.join(roots[int(number)], below) if below else roots[int(number)]
+                if not below:
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                if member.isdir():
+                    os.makedirs(path, member.mode & 0o777 | 0o700, exist_ok=True)
+                elif member.issym():
+                    links.append((path, member))
+                elif member.isreg():
+                    _place(path, member, tar.extractfile(member))
+    except tarfile.TarError:
+        raise HyperPodError("the data ended before all of it had arrived") from None
+    deque(parts, 0)  # the sender's last word may be that it failed
+    for path, member in sorted(links, key=lambda link: link[0], reverse=True):
+        _place(path, member, None)
 
 
-def _below(root: str, path: str) -> str:
-    return os.path.join(root, path) if path else root
+def _place(path: str, member: tarfile.TarInfo, content: IO[bytes] | None) -> None:
+    if os.path.exists(path) and not os.path.isfile(path) and not os.path.islink(path):
+        raise HyperPodError(f"{path} is not a file, so a file cannot replace it")
+    with replacing(path) as draft:
+        if content is None:
+            os.symlink(member.linkname, draft)
+        else:
+            with create(draft, member.mode & 0o777) as file:
+                shutil.copyfileobj(content, file, 2**20)
+        os.utime(draft, (member.mtime, member.mtime), follow_symlinks=False)
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `Executor.map`, which would read every item, and so hold every part, at once."""
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) == _AT_ONCE:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+def ticket(part: bytes, place: str | None, put: Callable[[str, bytes], object] | None) -> dict[str, str]:
+    if not (place and put):
+        return {"data": base64.b64encode(part).decode()}
+    put(place, part)
+    return {"place": place, "sha256": hashlib.sha256(part).hexdigest()}
 
 
-def checksum(part: bytes) -> str:
-    return hashlib.sha256(part).hexdigest()
-
-
-def checked(part: bytes, expected: str) -> bytes:
-    if checksum(part) != expected:
-        raise CopyError("a part was damaged on its way through S3")
+def redeem(ticket: dict[str, str], get: Callable[[str], bytes]) -> bytes:
+    if "data" in ticket:
+        return base64.b64decode(ticket["data"])
+    part = get(ticket["place"])
+    if hashlib.sha256(part).hexdigest() != ticket["sha256"]:
+        raise HyperPodError("a part was damaged on its way through S3")
     return part
 
 
 def _request(url: str, body: bytes | None = None) -> bytes:
-    request = urllib.request.Request(url, body, method="GET" if body is None else "PUT")
-    request.add_header("Content-Type", "application/octet-stream")
-    for attempt in range(_ATTEMPTS):
-        time.sleep(0.25 * (2**attempt - 1))
-        try:
-            with urllib.request.urlopen(request, timeout=30) as reply:
-                return bytes(reply.read())
-        except (OSError, http.client.HTTPException) as error:
-            failure = f"the node's request to S3 failed: {error}"  # never the URL, which is a credential
-            if isinstance(error, urllib.error.HTTPError) and error.code < 500:
-                break
-    raise CopyError(failure)
+    def send() -> bytes:
+        headers = {"Content-Type": "application/octet-stream"}
+        request = urllib.request.Request(url, body, headers, method="GET" if body is None else "PUT")
+        with urllib.request.urlopen(request, timeout=30) as reply:
+            return bytes(reply.read())
 
-
-def _put(item: tuple[str, bytes]) -> str:
-    _request(*item)
-    return checksum(item[1])
-
-
-def _offer(request: dict[str, Any]) -> object:
-    sources = find_sources(request["sources"])
-    entries = survey(sources)
-    small = sum(entry.size for entry in entries) <= request["inline_limit"]
-    inline = base64.b64encode(b"".join(read_parts(sources, entries))).decode() if small else None
-    return {"sources": sources, "entries": entries, "inline": inline}
-
-
-def _send(request: dict[str, Any]) -> object:
-    parts = read_parts(request["sources"], [Entry(*entry) for entry in request["entries"]])
-    if "urls" in request:
-        return list(in_order(_put, zip(request["urls"], parts, strict=True)))
-    with open(request["file"], "wb") as file:
-        file.writelines(parts)
-    return None
-
-
-def _receive(request: dict[str, Any]) -> object:
-    destinations = find_destinations(request["sources"], request["destination"])
-    entries = [Entry(*entry) for entry in request["entries"]]
-    if "urls" in request:
-        write_parts(destinations, entries, in_order(lambda url: checked(_request(url[0]), url[1]), request["urls"]))
-    elif "file" in request:
-        write_parts(destinations, entries, file_parts(request["file"]))
-    elif "inline" in request:
-        write_parts(destinations, entries, [base64.b64decode(request["inline"])])
-    return destinations
-
-
-def file_parts(path: str) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from iter(lambda: file.read(PART), b"")
-
-
-def _stage(request: dict[str, Any]) -> object:
-    return tempfile.mkstemp(prefix="hp-cp-")[1]
-
-
-def main() -> None:
-    request = json.load(sys.stdin)
     try:
-        action = {"offer": _offer, "send": _send, "receive": _receive, "stage": _stage}[request["do"]]
-        json.dump(action(request), sys.stdout)
-    except CopyError as error:
-        sys.exit(str(error))
-    except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}")
+        return retry(send, _PAUSES, lambda error: getattr(error, "code", 500) >= 500)
+    except (OSError, http.client.HTTPException) as error:  # never quote the URL, which is a credential
+        raise HyperPodError(f"the node's request to S3 failed: {error}") from None
 
 
-if __name__ == "__main__":
-    main()
+def send(paths: list[str], urls: list[str]) -> None:
+    """Parts go to those URLs, and through the connection once there is none left."""
+    parts = zip(pack(paths, PART if urls else INLINE_PART), chain(urls, repeat(None)))
+    for item in in_order(lambda pair: ticket(pair[0], pair[1], _request), parts):
+        emit(item)
+
+
+def receive(paths: list[str], destination: str) -> list[str]:
+    destinations = find_destinations(paths, destination)
+    unpack(destinations, in_order(partial(redeem, get=_request), fed()))
+    return destinations

@@ -1,19 +1,22 @@
-"""Reading and writing the files of a recipe's folder. The same program runs here and, sent over, on the cluster."""
+"""Reading and writing the files of a recipe's folder. `hp` calls these itself for a folder on its own machine."""
 
 from __future__ import annotations
 
-import json
-import sys
 from pathlib import Path
-from typing import Any
+
+from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
 
 
 def read(folder: str, names: list[str]) -> dict[str, str] | None:
     """Each file's text, empty if it is missing; None if this is not a folder."""
     top = Path(folder).expanduser()
-    paths = {name: top / name for name in names}
-    texts = {name: path.read_text("utf-8-sig") if path.exists() else "" for name, path in paths.items()}
-    return texts if top.is_dir() else None
+    if not top.is_dir():
+        return None
+    try:
+        return {name: (top / name).read_text("utf-8-sig") if (top / name).exists() else "" for name in names}
+    except UnicodeDecodeError:
+        raise HyperPodError(f"{' or '.join(names)} in {folder} is not UTF-8 text") from None
 
 
 def write(folder: str, files: dict[str, str]) -> None:
@@ -21,20 +24,4 @@ def write(folder: str, files: dict[str, str]) -> None:
     for name, text in files.items():
         path = Path(folder).expanduser() / name
         path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(f".{path.name}.new")
-        draft.write_text(text, "utf-8")
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-
-
-def answer(request: list[Any]) -> Any:
-    verb, *arguments = request
-    return read(*arguments) if verb == "read" else write(*arguments)
-
-
-if __name__ == "__main__":
-    try:
-        json.dump(answer(json.load(sys.stdin)), sys.stdout)
-    except (OSError, UnicodeDecodeError) as error:
-        sys.exit(str(error))
+        write_file(path, text, None if path.exists() else 0o644)

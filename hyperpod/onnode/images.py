@@ -1,4 +1,4 @@
-"""Runs on the cluster, with the standard library alone: lists, prepares and removes from the folders of images."""
+"""The folders of container images."""
 
 from __future__ import annotations
 
@@ -6,22 +6,21 @@ import json
 import os
 import pwd
 import shutil
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-SHARED = Path("/fsx/images")
+from hyperpod.onnode.folders import SHARED, nearest_existing, shared_home
+from hyperpod.portable.slurm import Slurm
+from hyperpod.programs import succeeds
+
 ABANDONED_AFTER = 6 * 3600  # without a write to it, a partial file belongs to no live import
 
 
 def folders() -> list[Path]:
     """The second is for someone who cannot write to the first, on a cluster that we did not set up."""
-    home = Path.home().resolve()
-    is_local = home.stat().st_dev == os.stat("/").st_dev
-    return [SHARED, (SHARED.parent / home.name if is_local else home) / "images"]
+    return [SHARED / "images", shared_home() / "images"]
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -39,16 +38,19 @@ def describe(path: Path) -> dict[str, Any]:
 def listing() -> dict[str, Any]:
     shared, own = folders()
     folder = shared if os.access(shared, os.W_OK) or (shared.parent.is_dir() and not shared.exists()) else own
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    files = (path for place in (shared, own) for path in sorted(place.glob("[!.]*.sqsh")) if path.is_file())
-    return {"folder": str(folder), "free": shutil.disk_usage(nearest).free, "images": list(map(describe, files))}
+    found = (path for place in (shared, own) for path in sorted(place.glob("[!.]*.sqsh")) if path.is_file())
+    return {
+        "folder": str(folder),
+        "free": shutil.disk_usage(nearest_existing(folder)).free,
+        "images": list(map(describe, found)),
+    }
 
 
 def prepare() -> dict[str, Any]:
     shared, own = folders()
     if shared.parent.is_dir() and not shared.exists():
         for prefix in ([], ["sudo", "-n"]):
-            if not subprocess.run([*prefix, "install", "-d", "-m", "1777", shared], capture_output=True).returncode:
+            if succeeds([*prefix, "install", "-d", "-m", "1777", str(shared)]):
                 break
     folder = shared if os.access(shared, os.W_OK) else own
     folder.mkdir(parents=True, exist_ok=True)
@@ -61,11 +63,8 @@ def prepare() -> dict[str, Any]:
 
 def users(image: str) -> list[str]:
     """The queued jobs whose script, or a script beside it, names the image."""
-    queue = subprocess.run(["squeue", "--all", "--noheader", "--format=%F|%o"], capture_output=True, text=True)
-    if queue.returncode:
-        sys.exit(f"Slurm could not say whether a job needs the image: {queue.stderr.strip()}")
     found = set()
-    for job, _, command in {line.partition("|") for line in queue.stdout.splitlines()}:
+    for job, command in {(job.array, job.command) for job in Slurm().active()}:
         script = Path(command)
         beside = script.parent.glob("*_submission.sh") if script.name == "job.sbatch" else ()
         with suppress(OSError):
@@ -78,12 +77,3 @@ def users(image: str) -> list[str]:
 def remove(image: str) -> None:
     Path(image).unlink()
     Path(image).with_suffix(".json").unlink(missing_ok=True)
-
-
-if __name__ == "__main__":
-    verb, *arguments = json.load(sys.stdin)
-    verbs: dict[str, Any] = {"list": listing, "prepare": prepare, "users": users, "remove": remove}
-    try:
-        json.dump(verbs[verb](*arguments), sys.stdout)
-    except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}")

@@ -1,5 +1,4 @@
-#!/usr/bin/python3 -I
-"""The Slurm job that imports one image. It runs on a worker, with the standard library alone."""
+"""The Slurm job that imports one image."""
 
 from __future__ import annotations
 
@@ -20,6 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hyperpod.errors import HyperPodError
+from hyperpod.files import replacing
+from hyperpod.onnode.folders import SHARED
+from hyperpod.programs import attempt, run
+
 GB = 10**9
 UNPACKED = 2.5  # times the download; AWS's settings for enroot leave the squashfs file uncompressed too
 LEAST = GB  # the download that is assumed when the registry does not say
@@ -36,7 +40,9 @@ _MANIFESTS = ", ".join(
 
 def evaluate(text: str) -> str:
     """What enroot makes of a value in its settings or credentials, such as `$(id -u)`."""
-    return subprocess.run(["bash", "-c", f'printf %s "{text}"'], stdout=subprocess.PIPE, text=True).stdout
+    done = attempt(["bash", "-c", f'printf %s "{text}"'])
+    sys.stderr.buffer.write(done.stderr)
+    return done.stdout.decode()
 
 
 def download_size(repository_url: str, version: str, login: tuple[str, str] | None) -> int:
@@ -68,7 +74,7 @@ def scratch_disk() -> Path:
     settings = ENROOT_CONF.read_text() if ENROOT_CONF.exists() else ""
     configured = [evaluate(text.strip()) for text in re.findall(r"(?m)^ENROOT_TEMP_PATH[ \t=]+(.+)", settings)]
     folders = [Path(path) for path in (*configured, *DISKS) if os.access(path, os.W_OK)]
-    local = [path for path in folders if path.resolve().parts[1:2] != ("fsx",)]
+    local = [path for path in folders if path.resolve().parts[:2] != SHARED.parts]
     return max(local, key=lambda path: shutil.disk_usage(path).free // GB)
 
 
@@ -78,7 +84,9 @@ def check_space(download: int, scratch: Path, destination: Path) -> None:
         (destination, download * UNPACKED, "remove images with `hp image rm`, or grow fsx.size_gib"),
     ):
         if (free := shutil.disk_usage(folder).free) < need:
-            sys.exit(f"the import needs about {need / GB:.0f} GB in {folder}, which has {free / GB:.1f} free: {fix}")
+            raise HyperPodError(
+                f"the import needs about {need / GB:.0f} GB in {folder}, which has {free / GB:.1f} free", fix
+            )
 
 
 def enroot_environment(request: dict[str, Any], scratch: Path) -> dict[str, str]:
@@ -114,7 +122,7 @@ def run_enroot(uri: str, partial: Path, environment: dict[str, str], download: i
                 with suppress(FileNotFoundError):  # a layer was renamed meanwhile
                     print(progress(Path(environment["ENROOT_CACHE_PATH"]), partial, download), flush=True)
     if enroot.returncode:
-        sys.exit(f"enroot could not import {uri}")
+        raise HyperPodError(f"enroot could not import {uri}")
 
 
 def progress(layers: Path, partial: Path, download: int | None) -> str:
@@ -124,26 +132,12 @@ def progress(layers: Path, partial: Path, download: int | None) -> str:
     return f"downloaded {arrived:.1f} GB" + (f" of about {download / GB:.1f}" if download else "")
 
 
-def publish(partial: Path, image: Path, reference: str, replace: bool) -> None:
-    partial.chmod(0o644)
-    record = json.dumps({"version": 1, "reference": reference, "size": partial.stat().st_size})
-    if replace:
-        partial.replace(image)
-    else:
-        try:
-            os.link(partial, image)  # which, unlike a rename, refuses to overwrite
-        except FileExistsError:
-            print(f"{image} appeared meanwhile, and is left as it is")
-            return
-    image.with_suffix(".json").write_text(record + "\n")
-    image.with_suffix(".json").chmod(0o644)
-
-
 def ask_size(request: dict[str, Any]) -> int | None:
     login = request["login"]
     password = login and evaluate(login["password"])
     if login and not password:
-        sys.exit(f"could not log in to {request['registry']}")
+        fix = "check that the workers' role may pull from it" if request["is_ecr"] else "check the secret"
+        raise HyperPodError(f"could not log in to {request['registry']}", fix)
     url = f"https://{request['registry']}/v2/{request['repository']}"
     try:
         return download_size(url, request["version"], login and (user_name(login), password))
@@ -152,25 +146,26 @@ def ask_size(request: dict[str, Any]) -> int | None:
         return None
 
 
-def main(request: dict[str, Any]) -> None:
+def import_image(request: dict[str, Any]) -> None:
     if not shutil.which("enroot"):
-        sys.exit(f"{platform.node()} has no enroot, so it cannot import or run images")
+        raise HyperPodError(f"{platform.node()} has no enroot, so it cannot import or run images")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     image, disk, download = Path(request["path"]), scratch_disk(), ask_size(request)
     check_space(download or LEAST, disk, image.parent)
-    partial = image.with_name(f".{image.stem}.{os.urandom(4).hex()}.partial")
+    draft = image.with_name(f".{image.stem}.{os.urandom(4).hex()}.partial")
     scratch = Path(tempfile.mkdtemp(prefix="hp-import-", dir=disk))
     try:
         uri, environment = request["uri"], enroot_environment(request, scratch)
-        version = re.findall(r"\d+", subprocess.check_output(["enroot", "version"], text=True, env=environment))
+        version = re.findall(r"\d+", run(["enroot", "version"], env=environment))
         if request["is_ecr"] and [int(number) for number in version[:2]] < [3, 5]:
             uri, environment = f"dockerd://{request['reference']}", {**environment, **through_docker(request, scratch)}
-        run_enroot(uri, partial, environment, download)
-        publish(partial, image, request["reference"], request["replace"])
+        with replacing(image, request["replace"], str(draft)):
+            run_enroot(uri, draft, environment, download)
+            draft.chmod(0o644)
+            record = {"version": 1, "reference": request["reference"], "size": draft.stat().st_size}
+        image.with_suffix(".json").write_text(json.dumps(record) + "\n")
+        image.with_suffix(".json").chmod(0o644)
+    except FileExistsError:
+        print(f"{image} appeared meanwhile, and is left as it is")
     finally:
-        partial.unlink(missing_ok=True)
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))

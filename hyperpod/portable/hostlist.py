@@ -1,4 +1,4 @@
-"""Slurm's host lists, such as `ip-10-0-1-[5-7,9],gpu1`. Also runs on the nodes."""
+"""Slurm's host lists, such as `ip-10-0-1-[5-7,9],gpu1`."""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """The object metadata from which FSx takes a file's type, mode, owner and time."""
 
+from __future__ import annotations
+
 import re
 import stat
 from collections.abc import Mapping

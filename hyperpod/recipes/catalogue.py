@@ -1,22 +1,17 @@
 """The recipes themselves, read from the pinned launchers on the cluster."""
 
-import base64
-import json
-import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from hyperpod import onnode
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.client import JobClient
+from hyperpod.onnode.launcher import InstalledLauncher, ask
 from hyperpod.recipes.launchers import REPOSITORY, V1, V2, Launcher, launcher_for
 from hyperpod.wording import closest
 
 CACHE = ".cache/hyperpod-kit"  # in the user's shared home
-_ON_NODE = Path(onnode.__file__).with_name("launcher.py")
 
 
 class Recipe(NamedTuple):
@@ -57,15 +52,13 @@ class Installation(NamedTuple):
     home: str
 
     def ask(self, verb: str, **arguments: object) -> Any:
-        place = {"folder": f"{self.home}/{CACHE}/recipes-{self.launcher.commit[:12]}"}
-        source = {"repository": REPOSITORY, "commit": self.launcher.commit, "python": self.launcher.oldest_python}
-        request = {"verb": verb, "launcher": place | source, "arguments": arguments}
-        return self.client.connection.call(_ON_NODE, request, name=f"the recipes launcher {self.launcher.version}")
+        commit = self.launcher.commit
+        folder, python = f"{self.home}/{CACHE}/recipes-{commit[:12]}", list(self.launcher.oldest_python)
+        return self.client.connection.call(ask, InstalledLauncher(folder, REPOSITORY, commit, python), verb, arguments)
 
     def recipes(self, only: str | None = None) -> tuple[list[str], list[Recipe]]:
         """Every name; and the recipes, or the one whose file is called `only`."""
-        packed = self.ask("recipes", pattern=self.launcher.recipe_files, only=only)
-        texts = json.loads(zlib.decompress(base64.b64decode(packed)))
+        texts = self.ask("recipes", pattern=self.launcher.recipe_files, only=only)
         return list(texts), [Recipe(name, yaml.load(text, yaml.CSafeLoader)) for name, text in texts.items() if text]
 
     def recipe(self, name: str) -> Recipe:

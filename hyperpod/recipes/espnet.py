@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs.survey import Survey
+from hyperpod.names import LOGIN_REASON
 from hyperpod.recipes.fit import gpus_on
 
 SLURM_CONF, CMD_SH = "conf/slurm.conf", "cmd.sh"
@@ -32,7 +33,7 @@ class Stages(NamedTuple):
 def partitions(survey: Survey) -> list[PartitionSize]:
     found = []
     for name, partition in survey.partitions.items():
-        nodes = [node for node in survey.nodes if name in node.partitions and node.reason != "login node"]
+        nodes = [node for node in survey.nodes if name in node.partitions and node.reason != LOGIN_REASON]
         gpus = [gpus_on(node, survey) for node in nodes]
         if nodes and partition.state == "up":
             has_gres, has_memory = any(node.gpus for node in nodes), all(node.memory_mib > 1 for node in nodes)

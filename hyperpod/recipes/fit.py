@@ -7,7 +7,7 @@ from hyperpod.errors import Finding, HyperPodError
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm import SlurmNode
+from hyperpod.portable.slurm_formats import SlurmNode
 from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1

@@ -1,10 +1,8 @@
 """From a recipe file to a job: every check first, then the launcher, the image and the submission."""
 
-import os
 import posixpath
 import re
 import shlex
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,6 +13,7 @@ from hyperpod.jobs.job import Job
 from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
+from hyperpod.names import new_stamp
 from hyperpod.recipes import hydra
 from hyperpod.recipes.catalogue import CACHE, Installation, Recipe
 from hyperpod.recipes.file import RecipeRun
@@ -124,8 +123,7 @@ def plan_launch(client: JobClient, run: RecipeRun, dry_run: bool = False) -> Lau
     recipe = installation.recipe(run.recipe)
     fit = fit_recipe(run, recipe, gpu_pools(survey, run.job))
     image = run.image or image_for(recipe.name, client.target.region)
-    stamp = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-    output = f"{survey.results}/{run.name}-{stamp}-output"
+    output = f"{survey.results}/{run.name}-{new_stamp()}-output"
     launch = Launch(run, recipe, fit, survey, image, future_path(client, image), output)
     missing = installation.ask("look", paths=list(launch.paths))["missing"]
     for warning in refuse_errors([*check_fit(run, recipe, fit), *check_launch(launch, missing, dry_run)]):

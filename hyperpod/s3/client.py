@@ -6,7 +6,6 @@ run on one thread. It may return further tasks.
 
 import errno
 import heapq
-import html
 import itertools
 import queue
 import random
@@ -23,6 +22,7 @@ from awscrt import exceptions, http, s3
 from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3xml import xml_fields
 from hyperpod.s3.endpoint import CONNECTIONS, Endpoint
 from hyperpod.s3.settings import read_settings
 
@@ -59,11 +59,6 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     headers: dict[str, str]  # with lower-case names
     body: bytes
-
-
-def xml_fields(xml: str) -> dict[str, str]:
-    """The text of each innermost element."""
-    return {name: html.unescape(text) for name, text in re.findall(r"<(\w+)>([^<]*)</\1>", xml)}
 
 
 class S3Error(HyperPodError):

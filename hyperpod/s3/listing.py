@@ -1,33 +1,16 @@
 """Listing a prefix in many ranges at once. One range after another would cost a round trip for each 1,000 keys."""
 
-import calendar
-import html
-import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote
 
 from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3xml import Object, Page, parse_page
 from hyperpod.s3.client import S3, Request, Steps, Task
 
 PAGE = 1000
 AT_ONCE = 48
 _END = "\U0010ffff"
-
-
-class Object(NamedTuple):
-    path: str  # the key without the listed folder
-    size: int
-    etag: str
-    modified: int  # in seconds, by S3's clock
-
-
-class Page(NamedTuple):
-    objects: list[Object]
-    folders: list[str]
-    token: str  # empty on the last page
 
 
 def list_page(folder: S3Url, name: str = "", **parameters: str) -> Steps[Page]:
@@ -36,24 +19,6 @@ def list_page(folder: S3Url, name: str = "", **parameters: str) -> Steps[Page]:
     query = "&".join(f"{key.replace('_', '-')}={quote(value, safe='')}" for key, value in fields.items() if value)
     reply = yield Request("ListObjectsV2", "GET", S3Url(folder.bucket, ""), f"?{query}")
     return parse_page(reply.body.decode(), len(folder.key))
-
-
-def parse_page(xml: str, skip: int) -> Page:
-    """With URL-encoded keys the XML holds nothing that needs a parser, which would take five times as long."""
-    keys = "\0".join(re.findall("<Key>([^<]*)", xml))
-    paths = [key[skip:] for key in unquote_plus(keys).split("\0")] if keys else []
-    sizes = map(int, re.findall("<Size>([^<]*)", xml))
-    etags = re.findall('<ETag>(?:&quot;|&#34;|")?([^&"<]*)', xml)
-    times = map(_seconds, re.findall("<LastModified>(.{19})", xml))
-    folders = [unquote_plus(key)[skip:] for key in re.findall(r"<CommonPrefixes>\s*<Prefix>([^<]*)", xml)]
-    token = re.search("<NextContinuationToken>([^<]*)", xml)
-    objects = list(map(Object._make, zip(paths, sizes, etags, times, strict=True)))
-    return Page(objects, folders, html.unescape(token[1]) if token else "")
-
-
-@lru_cache(4096)
-def _seconds(iso: str) -> int:
-    return calendar.timegm(tuple(map(int, re.split("[-T:]", iso))))
 
 
 def list_ranges(

@@ -3,11 +3,9 @@
 import base64
 import errno
 import os
-import random
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,18 +14,18 @@ from urllib.parse import quote
 from awscrt.checksums import crc64nvme
 
 from hyperpod.errors import HyperPodError
+from hyperpod.files import replacing, write_all
 from hyperpod.portable.posix import read_posix, usable_mode
 from hyperpod.portable.s3url import S3Url
-from hyperpod.s3.client import S3, Parts, Request, S3Error, Steps, Task, xml_fields
+from hyperpod.portable.s3xml import Object, xml_fields
+from hyperpod.s3.client import S3, Parts, Request, S3Error, Steps, Task
 from hyperpod.s3.endpoint import PART_SIZE
-from hyperpod.s3.listing import Object
 from hyperpod.wording import count_text, indented
 
 CHECKSUM = "x-amz-checksum-crc64nvme"
 SMALL = PART_SIZE // 2  # up to here an object passes through memory in one request
 MEMORY = 32 * 2**20  # for all of those together
 LARGEST_SINGLE_COPY = 2**30
-PARTIAL = re.compile(r"\.hp-partial-([0-9]{1,9})-[0-9a-f]{16}")
 
 Headers = Sequence[tuple[str, str]]
 Count = Callable[[int], None]
@@ -177,7 +175,7 @@ def abort_uploads(url: S3Url) -> Task:
 def get(url: S3Url, item: Object, file: str, count: Count, umask: int = 0o022) -> Steps[Stored]:
     """Make `file` what the object describes. It gets its name only when it is whole."""
     headers = [("If-Match", f'"{item.etag}"')]
-    with _partial(file) as draft:
+    with replacing(file) as draft:
         if item.size > SMALL:
             parts = Parts(count, draft, checksum=((yield from head(url, _load(item.size))) or {}).get(CHECKSUM))
             reply = yield Request("GetObject", "GET", url, "", headers, b"", parts, _load(item.size))
@@ -201,24 +199,10 @@ def _write(draft: str, body: bytes, symlink: bool) -> None:
     if not symlink:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)  # `open` makes three more system calls
         try:
-            rest = memoryview(body)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
+            write_all(descriptor, body)
         finally:
             os.close(descriptor)
     elif b"\0" in body:
         raise OSError("it is marked as a symlink but holds no path")
     else:
         os.symlink(body, draft)
-
-
-@contextmanager
-def _partial(file: str) -> Iterator[str]:
-    draft = f"{file[: file.rfind('/') + 1]}.hp-partial-{os.getpid()}-{random.getrandbits(64):016x}"
-    try:
-        yield draft
-        os.replace(draft, file)
-    except BaseException:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
-        raise

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
+from hyperpod.progress import Say
 from hyperpod.sandbox.cache import cache
 
 

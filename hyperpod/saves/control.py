@@ -3,24 +3,24 @@
 import os
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from importlib.resources import files
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from hyperpod.access.connection import Connection
+from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import Unreachable
 from hyperpod.aws.session import is_denied
-from hyperpod.errors import HyperPodError, Say, UsageError, quiet
+from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.names import MOUNT
+from hyperpod.onnode.save import launch
 from hyperpod.portable.s3url import S3Url
+from hyperpod.progress import Say, quiet
 from hyperpod.saves.report import Counts, RestoreSummary, SaveSummary, Unsaved, progress_text, read_counts
 from hyperpod.storage import LiveLink, find_storage
 from hyperpod.target import Target
-from hyperpod.waiting import polls
-
-__all__ = ["RestoreSummary", "SaveSummary", "Unsaved", "restore", "save", "unsaved", "unsaved_under"]
+from hyperpod.waiting import is_a, polls, retry
 
 EXPORT_WAIT_SECONDS = 180
 RECONNECT_PAUSES = (0, 1, 2, 4, 8, 15, 30, 60)
@@ -79,22 +79,12 @@ def _describe(links: Iterable[LiveLink]) -> list[tuple[str, str, str, bool]]:
     return [(_folder(link.path), *S3Url.of(link.url), link.export) for link in links]
 
 
-def program() -> dict[str, str]:
-    """The files that the controller needs, laid out as the package is."""
-    library, scripts = (Path(str(files(package))) for package in ("hyperpod", "hyperpod.lifecycle_scripts"))
-    own = [library / "names.py", library / "portable/posix.py", *library.glob("onnode/save/*.py")]
-    sources = {f"hyperpod/{file.relative_to(library)}": file for file in own}
-    sources["hyperpod/lifecycle_scripts/aws.py"] = scripts / "aws.py"
-    return {"hyperpod/__init__.py": ""} | {name: file.read_text(encoding="utf-8") for name, file in sources.items()}
-
-
 def _run(connection: Connection, say: Say, **task: Any) -> Counts:
     task |= {"root": MOUNT, "region": connection.target.region}
-    request = {"id": uuid.uuid4().hex, "sources": program(), "task": task}
+    ask = partial(Runtime(connection, sudo=True, timeout=REPLY_SECONDS).call, launch.follow, uuid.uuid4().hex, task)
     connection.ssh_options()  # a controller that was never reached is not worth waiting for
     stage, said_at = "", 0.0
-    while "progress" in (reply := _ask(connection, request, say)):
-        request["sources"] = {}
+    while "progress" in (reply := retry(ask, _reconnecting(say), is_a(Unreachable))):  # a task starts only once
         if (progress := reply["progress"]) and (progress["stage"] != stage or time.time() - said_at > QUIET_SECONDS):
             stage, said_at = progress["stage"], time.time()
             say(progress_text(**progress))
@@ -104,16 +94,10 @@ def _run(connection: Connection, say: Say, **task: Any) -> Counts:
     return read_counts(reply["counts"])
 
 
-def _ask(connection: Connection, request: dict[str, Any], say: Say) -> Any:
-    """A request starts its task only once, so it is safe to send again."""
-    launcher = Path(str(files("hyperpod.onnode"))) / "save" / "launch.py"
+def _reconnecting(say: Say) -> Iterator[float]:
     for pause in RECONNECT_PAUSES:
-        try:
-            return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
-        except Unreachable:
-            say("The connection dropped. The controller works on; reconnecting")
-            time.sleep(pause)
-    return connection.call(launcher, request, sudo=True, timeout=REPLY_SECONDS)
+        say("The connection dropped. The controller works on; reconnecting")
+        yield pause
 
 
 def _oldest_queued(target: Target, file_system: str) -> float | None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hyperpod.errors import HyperPodError
 from hyperpod.names import MOUNT, RECORDS_PREFIX, SAVED_PREFIX
-from hyperpod.wording import count_text, printable, size_text
+from hyperpod.wording import amount_text, count_text, printable, size_text
 
 LEFT_OUT = {
     "secret": "Left out as secrets or keys",
@@ -29,7 +29,7 @@ class Count(NamedTuple):
     paths: tuple[str, ...] = ()  # the first few
 
     def __str__(self) -> str:
-        return f"{count_text(self.files)} ({size_text(self.size)})"
+        return amount_text(self.files, self.size)
 
     def listing(self, limit: int) -> str:
         shown = [f"{MOUNT}/{path}" for path in sorted(self.paths)[:limit]]

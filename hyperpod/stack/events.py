@@ -2,7 +2,7 @@
 
 import time
 
-from hyperpod.errors import Say
+from hyperpod.progress import Say
 from hyperpod.stack.pulumi_cli import Event
 
 _SLOW = {

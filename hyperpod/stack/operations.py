@@ -6,7 +6,8 @@ from pathlib import Path
 from hyperpod.config.identity import read_identity
 from hyperpod.deployment import teardown
 from hyperpod.deployment.identity import Deployment
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError
+from hyperpod.progress import Say
 from hyperpod.stack.events import EventReporter
 from hyperpod.stack.project import open_project
 from hyperpod.stack.pulumi_cli import Pulumi

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hyperpod.config.identity import read_identity
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replace_file
+from hyperpod.files import write_file
 from hyperpod.stack import pulumi_cli
 from hyperpod.stack.pulumi_cli import Pulumi, PulumiError
 from hyperpod.target import DEFAULT_FILE
@@ -55,7 +55,7 @@ def _write_project(cluster_file: Path) -> Path:
     project = read_text(folder / "Pulumi.yaml")
     if (named := _VENV.search(project)) and not Path(json.loads(named[1])).exists():
         # The folder came from another machine, or hp was installed anew. That must not block a teardown.
-        replace_file(folder / "Pulumi.yaml", project.replace(named[0], _venv_option()).encode())
+        write_file((folder / "Pulumi.yaml").resolve(), project.replace(named[0], _venv_option()))
     return folder
 
 

@@ -8,7 +8,7 @@ from hyperpod import names
 from hyperpod.aws.inventory import Inventory, Resource
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.removal import delete_resources
-from hyperpod.errors import Say
+from hyperpod.progress import Say
 from hyperpod.stack.pulumi_cli import Pulumi
 
 _SIZE = "pulumi-python:dynamic/hyperpod:FileSystemSize"

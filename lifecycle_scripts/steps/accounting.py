@@ -8,7 +8,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..log import hide
 from ..node import Node
 from ..settings import Settings
@@ -41,14 +45,14 @@ def start_accounting(node: Node) -> None:
     conf = dbd_conf(template, endpoint or "localhost:3306", password)
     if values(conf)["storagehost"] != values(read_file(DBD_CONF)).get("storagehost"):
         _forget_cluster_id()
-    changed = write_file(DBD_CONF, conf, 0o600, "slurm")
+    changed = ensure_file(DBD_CONF, conf, 0o600, "slurm")
     write_units({"slurmdbd.service.d/hyperpod-kit.conf": KEEP_TRYING.format(seconds=2)})
     start("slurmdbd", restart=changed, wait=changed and is_active("slurmdbd"))  # or the old one would answer
     first_job = values(read_file(ACCOUNTING_CONF)).get("firstjobid") or str(_last_job(sql) + 1)
     text = accounting_conf(read_file(SLURM_CONF), read_file(ACCOUNTING_CONF), node.controller_ip, first_job)
-    node.slurm_changed |= write_file(ACCOUNTING_CONF, text) or changed
+    node.slurm_changed |= ensure_file(ACCOUNTING_CONF, text) or changed
     if not re.search(r"(?im)^\s*include\s+\S*accounting\.conf", slurm_conf := read_file(SLURM_CONF)):
-        node.slurm_changed |= write_file(SLURM_CONF, f"{slurm_conf}\nInclude {ACCOUNTING_CONF.name}\n")
+        node.slurm_changed |= ensure_file(SLURM_CONF, f"{slurm_conf}\nInclude {ACCOUNTING_CONF.name}\n")
     # Its port and not sacctmgr, which refuses to ask if slurm.conf has the last word and turns accounting off.
     return wait_until_answering("slurmdbd", ["bash", "-c", f": </dev/tcp/{node.controller_ip}/6819"])
 
@@ -147,5 +151,5 @@ def add_slurm_users(node: Node) -> None:
 
     try:
         wait_for("slurmdbd to take the users", add, 120)  # it refuses until slurmctld has registered the cluster
-    except StepError as error:  # jobs run without an account
+    except HyperPodError as error:  # jobs run without an account
         node.warn(f"{error} {' '.join(error.output.split())[-200:]}")

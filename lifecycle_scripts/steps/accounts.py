@@ -8,7 +8,10 @@ import fcntl
 import re
 from pathlib import Path
 
-from ..host import StepError, read_file, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+
+from ..host import ensure_file
 from ..node import Node
 from ..settings import MOUNT, User
 
@@ -26,8 +29,8 @@ def add_accounts(node: Node) -> None:
         tables = {name: parse_table(read_file(ETC / name)) for name in names}
         for name, table in with_users(tables, node.settings.users).items():
             text = "".join(":".join(fields) + "\n" for fields in table.values())
-            write_file(ETC / name, text, (ETC / name).stat().st_mode & 0o777)
-    write_file(ETC / "login.defs", with_numbers_apart(read_file(ETC / "login.defs")))
+            ensure_file(ETC / name, text, (ETC / name).stat().st_mode & 0o777)
+    ensure_file(ETC / "login.defs", with_numbers_apart(read_file(ETC / "login.defs")))
 
 
 def with_numbers_apart(login_defs: str) -> str:
@@ -69,7 +72,7 @@ def _refuse_clashes(kind: str, table: Table, users: list[User]) -> None:
     for user in users:
         holder = user.name if user.name in table else by_number.get(str(user.uid))
         if holder and (holder, table[holder][2]) != (user.name, str(user.uid)):
-            raise StepError(
+            raise HyperPodError(
                 f"user {user.name} (uid {user.uid}) clashes with this node's {kind} {holder} ({table[holder][2]}); "
                 "choose another name or uid in the cluster file"
             )

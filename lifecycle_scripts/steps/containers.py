@@ -6,7 +6,11 @@ import re
 import shutil
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..node import Node
 from ..systemd import is_active, systemctl, write_units
 from .pyxis import find_plugin
@@ -41,7 +45,7 @@ def place_storage(node: Node) -> None:
         node.say(f"this node's image lacks {', '.join(node.report.lacks)}")
     try:
         wait_for("dlami-nvme to mount the instance's disks", _nvme_settled, 180)
-    except StepError as error:
+    except HyperPodError as error:
         node.warn(str(error))
     disk = next((path for path in (NVME, VOLUME) if os.path.ismount(path)), ROOT_DISK)
     node.report.container_storage = str(disk)
@@ -52,11 +56,11 @@ def place_storage(node: Node) -> None:
     systemctl("enable", "hyperpod-kit-storage")  # starting it would wait for a dlami-nvme that is stuck
     run(["install", "-d", "-m", "1777", *folders.split()])
     if found["enroot"]:
-        write_file(ENROOT_CONF, enroot_conf(read_file(ENROOT_CONF), disk))
+        ensure_file(ENROOT_CONF, enroot_conf(read_file(ENROOT_CONF), disk))
     if found["docker"] and disk != ROOT_DISK:
         try:
             _move_docker(disk)
-        except (StepError, json.JSONDecodeError) as error:  # Slurm's containers do not need Docker
+        except (HyperPodError, json.JSONDecodeError) as error:  # Slurm's containers do not need Docker
             node.warn(f"Docker's storage is not on {disk}: {error}")
 
 
@@ -64,7 +68,7 @@ def _nvme_settled() -> None:
     if not os.path.ismount(NVME):
         state = systemctl("show", "--property=ActiveState,Job", "dlami-nvme")
         if re.search(r"ActiveState=activating|Job=[1-9]", state):
-            raise StepError("it is still starting")
+            raise HyperPodError("it is still starting")
 
 
 def enroot_conf(conf: str, disk: Path) -> str:
@@ -87,10 +91,10 @@ def _move_docker(disk: Path) -> None:
     daemon = json.loads(read_file(DOCKER_CONF).strip() or "{}")
     if daemon.get("data-root") != root:
         if is_active("docker") and run(["docker", "ps", "-q"]).strip():
-            raise StepError("moving it would stop the containers that are running")
-        write_file(CONTAINERD_CONF, containerd_conf(read_file(CONTAINERD_CONF), disk))
-        write_file(DOCKER_CONF, json.dumps(daemon | {"data-root": root}, indent=2) + "\n")
+            raise HyperPodError("moving it would stop the containers that are running")
+        ensure_file(CONTAINERD_CONF, containerd_conf(read_file(CONTAINERD_CONF), disk))
+        ensure_file(DOCKER_CONF, json.dumps(daemon | {"data-root": root}, indent=2) + "\n")
         for unit in filter(is_active, ("containerd", "docker")):
             systemctl("restart", unit)
     if (actual := run(["docker", "info", "-f", "{{.DockerRootDir}}"], timeout=120).strip()) != root:
-        raise StepError(f"it uses {actual}")
+        raise HyperPodError(f"it uses {actual}")

@@ -4,7 +4,11 @@ import glob
 import re
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..node import Node
 from ..settings import INSTALLED, MOUNT, Ldap
 from ..systemd import module_command, start, systemctl, write_units
@@ -44,12 +48,12 @@ def join_directory(node: Node) -> None:
     except OSError as error:  # SSSD keeps trying, so an outage need not cost a node
         node.warn(f"cannot reach {ldap.uri} ({error}); its users cannot log in until it answers")
     install_missing(node)
-    write_file(SSSD_CONF, sssd_conf(ldap, node.role, password, certificate), 0o600)
-    write_file(NSSWITCH, re.sub(r"(?m)^(passwd|group):(?!.*\bsss\b)[^#\n]*", r"\g<0> sss ", read_file(NSSWITCH)))
+    ensure_file(SSSD_CONF, sssd_conf(ldap, node.role, password, certificate), 0o600)
+    ensure_file(NSSWITCH, re.sub(r"(?m)^(passwd|group):(?!.*\bsss\b)[^#\n]*", r"\g<0> sss ", read_file(NSSWITCH)))
     if not re.search(r"(?m)^[^#\n]*pam_sss", read_file(PAM / "common-account")):
-        raise StepError(f"{PAM}/common-account does not use pam_sss, so allow_groups would admit everyone")
+        raise HyperPodError(f"{PAM}/common-account does not use pam_sss, so allow_groups would admit everyone")
     for file in FIRST_LOGINS:
-        write_file(file, MAKE_HOME + read_file(file).replace(MAKE_HOME, ""))
+        ensure_file(file, MAKE_HOME + read_file(file).replace(MAKE_HOME, ""))
     start("sssd", restart=True)  # it may hold an older certificate
     if Path("/lib/systemd/system", INSTANCE_CONNECT).exists() and write_units({INSTANCE_CONNECT: HEADER}):
         systemctl("try-restart", "ssh")  # open sessions carry on
@@ -66,7 +70,7 @@ def install_missing(node: Node, seconds: float = 600) -> None:
     def install() -> None:
         try:
             run([*apt, "update"])
-        except StepError as error:  # one broken repository must not stop us from using the others
+        except HyperPodError as error:  # one broken repository must not stop us from using the others
             node.say(str(error))
         run([*apt, "install", "--no-install-recommends", "--no-remove", *missing])
 
@@ -102,6 +106,6 @@ def _leave() -> None:
     if read_file(SSSD_CONF).startswith(HEADER):
         configure_server(KEYS_FILE, "")
         for file in FIRST_LOGINS:
-            write_file(file, read_file(file).replace(MAKE_HOME, ""))
+            ensure_file(file, read_file(file).replace(MAKE_HOME, ""))
         systemctl("disable", "--now", "sssd")
         SSSD_CONF.unlink()

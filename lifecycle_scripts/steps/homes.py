@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..host import StepError, run
+from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
+from hyperpod.programs import run
+
 from ..node import Node
 
 SKELETON = Path("/etc/skel")
@@ -24,7 +27,7 @@ def make_homes(node: Node) -> None:
         skeleton = Path("/home/ubuntu") if name == "ubuntu" and os.path.isdir("/home/ubuntu") else SKELETON
         try:
             make_home(Path(account.pw_dir), account.pw_uid, account.pw_gid, skeleton)
-        except (StepError, PermissionError) as error:
+        except (HyperPodError, PermissionError) as error:
             node.warn(f"{name} cannot SSH between nodes: {error}")
 
 
@@ -36,14 +39,14 @@ def make_home(home: Path, uid: int, gid: int, skeleton: Path = SKELETON) -> None
         os.chown(home, uid, gid)
         is_new = True
     if (owner := home.stat().st_uid) != uid:
-        raise StepError(f"{home} belongs to uid {owner}, not {uid}, and was left as it is")
+        raise HyperPodError(f"{home} belongs to uid {owner}, not {uid}, and was left as it is")
     if is_new:
         names = (".bashrc", ".profile", ".bash_logout", ".ssh/authorized_keys")
         files = {name: (skeleton / name).read_bytes() for name in names if (skeleton / name).is_file()}
         with acting_as(uid, gid):
             (home / ".ssh").mkdir(0o700, exist_ok=True)
             for name, data in files.items():
-                create(home / name, data, 0o644)
+                add_file(home / name, data, 0o644)
     if not os.path.lexists(home / f"{KEY}.pub"):
         _make_key(home / KEY, uid, gid)
 
@@ -55,21 +58,18 @@ def _make_key(key: Path, uid: int, gid: int) -> None:
         private, public = draft.read_bytes(), draft.with_suffix(".pub").read_bytes()
         with acting_as(uid, gid):
             key.parent.mkdir(0o700, exist_ok=True)
-            create(key, private, 0o600)
+            add_file(key, private, 0o600)
             winner = key.read_bytes()
         if winner != private:
             draft.write_bytes(winner)
             public = run(["ssh-keygen", "-y", "-P", "", "-f", draft]).encode()
     with acting_as(uid, gid):
-        create(key.with_suffix(".pub"), public, 0o644)
+        add_file(key.with_suffix(".pub"), public, 0o644)
 
 
-def create(path: Path, data: bytes, mode: int) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-", buffering=0) as draft:
-        draft.write(data)
-        os.fchmod(draft.fileno(), mode)
-        with suppress(FileExistsError):
-            os.link(draft.name, path)
+def add_file(path: Path, data: bytes, mode: int) -> None:
+    with suppress(FileExistsError):
+        write_file(path, data, mode, overwrite=False)
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from ..host import StepError
+from hyperpod.errors import HyperPodError
+
 from ..log import quoted
 from ..node import Node
 from ..settings import INSTALLED, Hook
@@ -45,12 +46,12 @@ def execute(script: Path, environment: dict[str, str], seconds: float, node: Nod
                 start_new_session=True,
             )
         except OSError as error:
-            raise StepError(f"cannot run {argv[0]}, which its first line names: {error.strerror}") from None
+            raise HyperPodError(f"cannot run {argv[0]}, which its first line names: {error.strerror}") from None
         status = _follow(process, output, seconds, node)
     if status is None:
-        raise StepError(f"it was stopped at its time limit of {seconds:g} s")
+        raise HyperPodError(f"it was stopped at its time limit of {seconds:g} s")
     if status:
-        raise StepError(f"it exited with status {status}" if status > 0 else f"it was killed by signal {-status}")
+        raise HyperPodError(f"it exited with status {status}" if status > 0 else f"it was killed by signal {-status}")
 
 
 def _follow(process: "subprocess.Popen[bytes]", output: IO[str], seconds: float, node: Node) -> int | None:

@@ -1,27 +1,29 @@
 """Login nodes take no jobs. HyperPod may list one in a partition, and resume it, at any time."""
 
 import socket
+from functools import partial
 
-from ..host import run
+from hyperpod.names import LOGIN_REASON
+from hyperpod.portable.slurm import Slurm, run_slurm
+from hyperpod.portable.slurm_formats import SlurmNode
+
 from ..node import Node
 from ..systemd import every_minute
-
-REASON = "login node"
 
 
 def take_no_jobs(node: Node) -> None:
     every_minute("hyperpod-kit-login", "Keep jobs off this login node", "steps.login", wanted=True)
 
 
-def needs_draining(listing: str) -> bool:
+def needs_draining(node: SlurmNode) -> bool:
     """A reason such as Action:Replace is a request to HyperPod, and must stay."""
-    return bool(listing.strip()) and not listing.startswith("drain") and "Action:" not in listing
+    return not node.state.startswith("drain") and "Action:" not in node.reason
 
 
 def drain() -> None:
-    name = socket.gethostname().split(".")[0]
-    if needs_draining(run(["sinfo", "--noheader", "--Node", f"--nodes={name}", "--format=%T %E"], timeout=30)):
-        run(["scontrol", "update", f"nodename={name}", "state=drain", f"reason={REASON}"], timeout=30)
+    name, slurm = socket.gethostname().split(".")[0], Slurm(partial(run_slurm, timeout=30))
+    if any(node.name == name and needs_draining(node) for node in slurm.nodes()):
+        slurm.set_state([name], "DRAIN", LOGIN_REASON)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,11 @@ import socket
 import tempfile
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..node import Node
 from ..settings import MOUNT
 
@@ -16,7 +20,7 @@ OPTIONS = "noatime,flock,_netdev,nofail,x-systemd.automount,x-systemd.requires=n
 def mount_fsx(node: Node) -> None:
     source = node.settings.fsx_source
     if not (node.settings.managed and os.path.ismount(MOUNT)):
-        write_file(FSTAB, with_entry(read_file(FSTAB), source))
+        ensure_file(FSTAB, with_entry(read_file(FSTAB), source))
     # Names may not resolve at first: HyperPod's agent restarts systemd-resolved about now.
     wait_for(f"{source} to mount", _mount)
     wait_for(f"{MOUNT} to accept a write", _write)
@@ -35,7 +39,7 @@ def _mount() -> None:
         run(["modprobe", "lustre"])
         run(["mount", MOUNT], timeout=120)
     if not os.path.ismount(MOUNT):  # with `nofail`, mount may keep a failure to itself
-        raise StepError(f"`mount {MOUNT}` mounted nothing")
+        raise HyperPodError(f"`mount {MOUNT}` mounted nothing")
 
 
 def _write() -> None:

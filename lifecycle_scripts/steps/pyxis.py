@@ -4,7 +4,11 @@ import glob
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..host import StepError, read_file, run, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.portable.slurm import Slurm
+
+from ..host import ensure_file
 from ..node import Node
 from .slurm import SLURM_ETC
 
@@ -23,10 +27,10 @@ def find_plugin() -> str:
 def load_once(node: Node) -> None:
     before = read_file(PLUGSTACK)
     lines = list(expanded(PLUGSTACK))
-    write_file(PLUGSTACK, with_pyxis(lines, find_plugin()))
+    ensure_file(PLUGSTACK, with_pyxis(lines, find_plugin()))
     if find_plugin() and (problem := _problem()):
         # Without the plugin, container flags are refused. With a broken one, so is every job.
-        write_file(PLUGSTACK, with_pyxis(lines, ""))
+        ensure_file(PLUGSTACK, with_pyxis(lines, ""))
         node.report.lacks.append("pyxis")
         node.warn(f"pyxis does not load, so container jobs will be refused: {problem}")
     node.slurm_changed |= read_file(PLUGSTACK) != before
@@ -34,9 +38,9 @@ def load_once(node: Node) -> None:
 
 def _problem() -> str:
     try:
-        return "" if "--container-image" in run(["srun", "--help"]) else "srun has no --container-image"
-    except StepError as error:
-        return " ".join(error.output.split())[-300:] or str(error)
+        return "" if Slurm().has_pyxis() else "srun has no --container-image"
+    except HyperPodError as error:
+        return " ".join(error.message.split())[-300:]
 
 
 def expanded(file: Path, depth: int = 0) -> Iterator[str]:

@@ -3,7 +3,11 @@
 import re
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..log import quoted
 from ..node import Node
 from ..systemd import UNITS, is_active, journal, module_command, start, systemctl, write_units
@@ -28,7 +32,7 @@ RuntimeDirectoryPreserve=yes
 def wait_for_configuration(node: Node) -> None:
     def check() -> None:
         if not names_controller(read_file(SLURM_CONF), node.controller_ip):
-            raise StepError(f"no SlurmctldHost in it is {node.controller_ip}")
+            raise HyperPodError(f"no SlurmctldHost in it is {node.controller_ip}")
 
     wait_for(f"HyperPod to write {SLURM_CONF}", check)
 
@@ -45,7 +49,7 @@ def start_controller(node: Node) -> None:
         start("slurmctld", wait=False)
     try:
         wait_until_answering("slurmctld", ["scontrol", "ping"])
-    except StepError as error:
+    except HyperPodError as error:
         if not node.settings.managed:
             raise
         node.say(quoted(error.output))
@@ -59,9 +63,9 @@ def start_controller(node: Node) -> None:
 def wait_until_answering(daemon: str, question: list[str]) -> None:
     try:
         wait_for(f"{daemon} to answer", lambda: run(question))
-    except StepError as error:
+    except HyperPodError as error:
         own_log = read_file(Path(f"/var/log/slurm/{daemon}.log"))[-2000:]
-        raise StepError(str(error), error.output + (own_log or journal(daemon))) from None
+        raise HyperPodError(str(error), output=error.output + (own_log or journal(daemon))) from None
 
 
 def start_slurmd(node: Node) -> None:
@@ -74,7 +78,7 @@ def start_slurmd(node: Node) -> None:
     if not node.settings.managed:
         _set_aside("slurmctld")
         unit = UNITS / "slurmd.service"
-        write_file(unit, pointed_at(unit.read_text(), node.controller_ip))
+        ensure_file(unit, pointed_at(unit.read_text(), node.controller_ip))
     write_units({"slurmd.service.d/hyperpod-kit.conf": drop_in})
     if not node.settings.managed:
         start("slurmd", wait=False)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from ..host import StepError, run, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.programs import run
+
+from ..host import ensure_file
 from ..node import Node
 from ..systemd import systemctl
 from .homes import KEY
@@ -15,11 +18,11 @@ CLIENT_FILE = Path("/etc/ssh/ssh_config.d/10-hyperpod-kit.conf")
 def allow_logins(node: Node) -> None:
     keys = {user.name: user.public_keys for user in node.settings.users if user.public_keys}
     for name, lines in keys.items():
-        write_file(LISTED_KEYS / name, "\n".join([*lines, ""]))
+        ensure_file(LISTED_KEYS / name, "\n".join([*lines, ""]))
     for file in LISTED_KEYS.glob("*"):
         if file.name not in keys:
             file.unlink()
-    write_file(CLIENT_FILE, client_config(node.controller_ip))
+    ensure_file(CLIENT_FILE, client_config(node.controller_ip))
     configure_server(SERVER_FILE, f"AuthorizedKeysFile .ssh/authorized_keys {KEY}.pub {LISTED_KEYS}/%u\n")
 
 
@@ -36,12 +39,12 @@ Host ip-{first}-{second}-* {first}.{second}.* localhost
 
 def configure_server(file: Path, text: str) -> None:
     """Open sessions carry on. A setting that sshd refuses is taken back, or the reload would lock everyone out."""
-    if not write_file(file, text):
+    if not ensure_file(file, text):
         return
     try:
         Path("/run/sshd").mkdir(exist_ok=True)  # missing until sshd first starts
         run(["sshd", "-t"])
-    except StepError:
+    except HyperPodError:
         file.unlink()
         raise
     systemctl("try-reload-or-restart", "ssh")

@@ -3,7 +3,11 @@
 import re
 from pathlib import Path
 
-from ..host import StepError, read_file, run, wait_for, write_file
+from hyperpod.errors import HyperPodError
+from hyperpod.files import read_file
+from hyperpod.programs import run
+
+from ..host import ensure_file, wait_for
 from ..node import Node
 from ..systemd import every_minute
 
@@ -42,13 +46,13 @@ def keep_up(node: Node) -> None:
         try:
             wait_for("the package lock", lambda: run(["dpkg", "--set-selections"], stdin=holds))
             node.say(f"held {' '.join(packages)}")
-        except StepError as error:
+        except HyperPodError as error:
             node.warn(f"the kernel and drivers are not held against upgrades: {error}")
-    write_file(Path("/etc/apt/preferences.d/hyperpod-kit"), NO_SECOND_DRIVER)
+    ensure_file(Path("/etc/apt/preferences.d/hyperpod-kit"), NO_SECOND_DRIVER)
     # logrotate fails on a log that is named twice.
     if not any("/var/log/slurm/" in read_file(file) for file in LOGROTATE.glob("*") if file.is_file()):
-        write_file(LOGROTATE / "hyperpod-kit", ROTATION)
-    write_file(
+        ensure_file(LOGROTATE / "hyperpod-kit", ROTATION)
+    ensure_file(
         Path("/etc/motd"), f"\nHyperPod cluster {node.settings.cluster}: {node.role} node.\n{ADVICE[node.role]}\n\n"
     )
 

@@ -1,6 +1,5 @@
 import io
 import json
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -66,14 +65,12 @@ def test_one_of_a_thousand_nodes_is_found_with_no_call_per_node_and_then_with_no
 
 def test_slurm_names_that_aws_leaves_out_come_from_the_controller_once(monkeypatch):
     aws, commands = FakeAws(hostnames=False), []
-    instances = [{"InstanceId": f"i-{n:08x}", "CustomerIpAddress": f"10.0.0.{n}"} for n in range(3)]
-    config = json.dumps({"InstanceGroups": [{"Instances": instances}, {"Instances": None}]}).encode()
 
-    def run(self, argv, timeout):
-        commands.append(argv)
-        return subprocess.CompletedProcess(argv, 0, b"welcome\n" + config)
+    def call(self, function):
+        commands.append(function)
+        return {f"i-{n:08x}": f"ip-10-0-0-{n}" for n in range(3)}
 
-    monkeypatch.setattr(connection.Connection, "run", run)
+    monkeypatch.setattr(connection.Runtime, "call", call)
     assert connection.connect(aws.target, "ip-10-0-0-2").node.instance_id == "i-00000002"
     assert look_up(aws.target).one("ip-10-0-0-1").instance_id == "i-00000001"
     assert len(commands) == 1

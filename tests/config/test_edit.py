@@ -2,7 +2,6 @@ import pytest
 
 from hyperpod.config.edit import with_count
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replace_file
 
 
 @pytest.mark.parametrize(
@@ -28,11 +27,3 @@ def test_only_the_count_changes(before, after):
 def test_a_count_that_another_group_inherits_is_left_alone():
     with pytest.raises(HyperPodError, match=r"f:2: .*shared with another group"):
         with_count("groups:\n- &w {name: w, role: r, type: t, count: 2}\n- {<<: *w, name: b}\n", "f", "w", 0)
-
-
-def test_a_replaced_file_keeps_its_mode_and_symlink(tmp_path):
-    (tmp_path / "real").touch(0o640)
-    (tmp_path / "link").symlink_to("real")
-    replace_file(tmp_path / "link", b"new")
-    assert ((tmp_path / "real").read_bytes(), (tmp_path / "real").stat().st_mode & 0o777) == (b"new", 0o640)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["link", "real"]

@@ -1,4 +1,5 @@
 import os
+import stat
 
 import pytest
 from hypothesis import given
@@ -6,14 +7,14 @@ from hypothesis import strategies as st
 
 from hyperpod.cli.meter import progress_line
 from hyperpod.data.counts import count_states
-from hyperpod.data.lustre import LustreFile
 from hyperpod.data.places import cluster_path, layers_in
-from hyperpod.data.tree import exclusion, is_excluded, is_path
+from hyperpod.data.tree import exclusion, is_excluded
 from hyperpod.errors import UsageError
+from hyperpod.portable.hsm import LustreFile
 from hyperpod.portable.posix import Owner, posix_headers, read_posix
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3url import S3Url, is_path
+from hyperpod.portable.s3xml import Object
 from hyperpod.progress import Progress
-from hyperpod.s3.listing import Object
 from hyperpod.storage import LiveLink, read_association
 
 LINKS = [LiveLink("/fsx/data", "s3://one/", False), LiveLink("/fsx/team/out", "s3://two/p/", True)]
@@ -75,16 +76,22 @@ def test_a_misconfigured_link_counts_as_carrying_nothing_and_says_why():
 
 
 def test_each_file_is_counted_by_its_state():
-    objects = {"not imported": 1, "cold": 2, "warm": 4, "dirty": 8, "outdated": 100}
+    objects = {"not imported": 1, "cold": 2, "warm": 4, "dirty": 8, "outdated": 100, "lost": 128}
     flags = {"cold": (2, 0xD), "warm": (4, 0x9), "dirty": (8, 0xB), "new": (16, 0), "renamed": (32, 0x9)}
-    files = [LustreFile(path, *rest) for path, rest in flags.items()] + [LustreFile("outdated", 64, 0xD)]
+    flags |= {"outdated": (64, 0xD), "lost": (128, 0x49)}
+    files = [LustreFile(path, stat.S_IFREG, size, 0, 0, state) for path, (size, state) in flags.items()]
     listed = {path: Object(path, size, "", 50) for path, size in objects.items()}
-    assert count_states(listed, files) == ((5, 115), (2, 6), (1, 4), (3, 56))
+    assert count_states(listed, files) == ((6, 243), (2, 6), (1, 4), (4, 184))
 
 
 @pytest.mark.parametrize(("flags", "written", "pending"), [(0x9, 60, 1), (0x9, 50, 0), (0xD, 60, 0)])
 def test_a_checkpoint_renamed_over_an_older_one_of_its_size_waits_for_export(flags, written, pending):
-    assert count_states({"f": Object("f", 4, "", 50)}, [LustreFile("f", 4, flags, written)]).unexported.files == pending
+    assert (
+        count_states(
+            {"f": Object("f", 4, "", 50)}, [LustreFile("f", stat.S_IFREG, 4, written, written, flags)]
+        ).unexported.files
+        == pending
+    )
 
 
 def test_the_bar_shows_rate_and_time_left_in_80_columns():

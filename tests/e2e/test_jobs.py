@@ -139,9 +139,9 @@ def test_node_choice_and_refusals(cluster, api):
 def test_a_reply_that_is_lost_never_submits_twice(api, monkeypatch):
     spec, call, losses = JobSpec("true", name=unique("once")), Connection.call, [5]
 
-    def lossy(self, program, request, **options):
-        reply = call(self, program, request, **options)
-        if "receipt" in reply.get("result", ()) and losses[0]:
+    def lossy(self, function, *arguments, **keywords):
+        reply = call(self, function, *arguments, **keywords)
+        if "receipt" in reply and losses[0]:
             losses[0] -= 1
             raise Unreachable("the connection was lost")
         return reply

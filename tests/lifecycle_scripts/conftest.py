@@ -1,13 +1,12 @@
 import json
 import os
-from types import SimpleNamespace
 
 import pytest
 
 from hyperpod.config.bundle import node_settings
 from hyperpod.config.model import Cluster, Group
 from hyperpod.config.render import placeholders
-from hyperpod.lifecycle_scripts import host, log
+from hyperpod.lifecycle_scripts import log
 from hyperpod.lifecycle_scripts.node import Node
 from hyperpod.lifecycle_scripts.report import Report
 from hyperpod.lifecycle_scripts.settings import SETTINGS_FILE, load_settings
@@ -30,16 +29,6 @@ def settings(tmp_path_factory):
 @pytest.fixture
 def node(settings, log_file):
     return Node(settings, Report(), "worker", "10.1.0.5", step="test")
-
-
-@pytest.fixture
-def node_clock(monkeypatch):
-    """Waiting takes no time; `.now` is how long it would have taken."""
-    clock = SimpleNamespace(now=0.0)
-    clock.monotonic = lambda: clock.now
-    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(host, "time", clock)
-    return clock
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from urllib.parse import quote, urlencode
 import pytest
 from botocore import auth, awsrequest, credentials
 
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import aws, secrets_manager
 from hyperpod.lifecycle_scripts.aws import AwsError, Credentials, Reply, Request, RoleClient, sign
-from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.log import log_lines
 
 SECRET = "arn:aws:secretsmanager:us-west-2:123456789012:secret:bind"
@@ -152,7 +152,7 @@ def test_without_an_endpoint_the_hosts_are_awss(monkeypatch):
 
 def test_a_denied_secret_fails_at_once_and_names_the_call(server):
     server.replies = [(400, '{"__type": "x#AccessDeniedException", "Message": "not allowed"}')]
-    with pytest.raises(StepError, match="GetSecretValue was refused with AccessDeniedException: not allowed"):
+    with pytest.raises(HyperPodError, match="GetSecretValue was refused with AccessDeniedException: not allowed"):
         secrets_manager.read_login(SECRET)
     assert len(server.seen) == 1
 
@@ -174,5 +174,5 @@ def test_a_password_is_read_and_kept_out_of_the_log(server, stored, login):
 @pytest.mark.parametrize("stored", ["", "two\nlines", '{"pass": "x"}'])
 def test_a_secret_that_cannot_be_a_password_is_refused(server, stored):
     server.replies = [(200, json.dumps({"SecretString": stored}))]
-    with pytest.raises(StepError, match="must be one line"):
+    with pytest.raises(HyperPodError, match="must be one line"):
         secrets_manager.read_login(SECRET)

@@ -1,12 +1,16 @@
 import json
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import idle
 from hyperpod.lifecycle_scripts.aws import AwsError
-from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.settings import Settings
+from hyperpod.portable.slurm import Slurm
+from hyperpod.portable.slurm_formats import FIELD, ROW
 
 GROUPS = {"empty": "worker", "gpus": "worker"}
 SETTINGS = Settings(*[None] * len(Settings._fields))._replace(idle_minutes=3, groups=GROUPS, source="s3://b/src")
@@ -21,15 +25,22 @@ class Controller:
         self.status, self.count, self.tags = "InService", 1, {}
         self.on_drain = self.on_update = lambda: None
 
-    def run(self, argv, timeout):
+    def run(self, argv, timeout=None):
         if "State=DRAIN" in argv:
             self.node = f"drained|{idle.DRAIN_REASON}"
             self.on_drain()
         elif "State=RESUME" in argv:
             self.node = "idle|none"
-        answer = {"env": self.queue, "runuser": self.ps, "sinfo": f"ip-10-0-0-2|{self.node}\n", "scontrol": ""}[argv[0]]
+        state, reason = self.node.split("|")
+        answer = {"runuser": self.ps, "sinfo": f"ip-10-0-0-2|dev|up|infinite|{state}|1|1|(null)|{reason}\n"}.get(
+            argv[0], ""
+        )
+        if argv[0] == "squeue":
+            jobs = (line.split("|") for line in (self.queue or "").split())
+            rows = (FIELD.join(["7", "ana", state, "", "", "0", "", "", end, "", "x"]) + ROW for state, end in jobs)
+            answer = self.queue and "".join(rows)
         if answer is None:
-            raise StepError("no answer")
+            raise HyperPodError("no answer")
         return answer
 
     def call(self, service, operation, request):
@@ -61,7 +72,9 @@ class Controller:
 def write_resources(instance):
     groups = [{"Name": "gpus", "Instances": [{"InstanceId": instance, "CustomerIpAddress": "10.0.0.2"}]}]
     groups.append({"Name": "empty", "Instances": None})
-    idle.RESOURCES.write_text(json.dumps({"ClusterConfig": {"ClusterArn": "arn"}, "InstanceGroups": groups}))
+    Path(os.environ["SAGEMAKER_RESOURCE_CONFIG_PATH"]).write_text(
+        json.dumps({"ClusterConfig": {"ClusterArn": "arn"}, "InstanceGroups": groups})
+    )
 
 
 @pytest.fixture
@@ -71,7 +84,8 @@ def controller(tmp_path, monkeypatch):
     monkeypatch.setattr(idle, "run", fake.run)
     monkeypatch.setattr(idle, "time", SimpleNamespace(time=lambda: fake.now))
     monkeypatch.setattr(idle, "WATCH", tmp_path / "idle.json")
-    monkeypatch.setattr(idle, "RESOURCES", tmp_path / "resources.json")
+    monkeypatch.setattr(idle, "slurm", Slurm(fake.run))
+    monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(tmp_path / "resources.json"))
     write_resources("i-1")
     fake.minutes(3)
     assert fake.untouched
@@ -93,6 +107,7 @@ def test_an_empty_queue_past_the_limit_pauses(controller):
         {"ps": OUR_LOOK + "?  sshd: ana@notty\n"},
         {"ps": OUR_LOOK + "pts/0 -bash\n"},
         {"node": "maint|none"},
+        {"node": "idle$|none"},
         {"status": "Updating"},
         {"now": 2000},
     ],
@@ -120,7 +135,7 @@ def test_new_nodes_get_the_whole_time(controller):
 @pytest.mark.parametrize("silent", ["queue", "ps"])
 def test_what_cannot_be_read_counts_as_busy(controller, silent):
     setattr(controller, silent, None)
-    with pytest.raises(StepError):
+    with pytest.raises(HyperPodError):
         controller.minutes(1)
     vars(controller).update(queue="", ps=OUR_LOOK)
     controller.minutes(3)

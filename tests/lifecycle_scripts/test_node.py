@@ -3,17 +3,20 @@ import json
 import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
-from hyperpod import lifecycle_scripts
+from hyperpod.config.bundle import bundle
+from hyperpod.config.model import Cluster
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import __main__ as setup
 from hyperpod.lifecycle_scripts import host, report
-from hyperpod.lifecycle_scripts.host import StepError, run, write_file
+from hyperpod.lifecycle_scripts.host import ensure_file
 from hyperpod.lifecycle_scripts.node import find_place, place_in
 from hyperpod.lifecycle_scripts.settings import Hook
 from hyperpod.lifecycle_scripts.steps import hooks, mount
+from hyperpod.portable.resources import parse_resources
+from hyperpod.programs import run
 
 ROLES = {"head": "controller", "door": "login"}
 
@@ -33,28 +36,31 @@ def group(name, *addresses):
 def test_a_node_finds_its_role_among_empty_groups(address, found):
     groups = [{"Name": "none"}, {"Name": "null", "Instances": None}, group("head", "10.0.0.1")]
     groups += [group("door", "10.0.0.11"), group("added-elsewhere", "10.0.0.111")]
-    assert place_in({"InstanceGroups": groups}, ROLES, address.__eq__) == (*found, "10.0.0.1")
+    assert place_in(parse_resources(json.dumps({"InstanceGroups": groups})), ROLES, address.__eq__) == (
+        *found,
+        "10.0.0.1",
+    )
 
 
-def test_a_node_missing_from_a_stale_list_waits_and_then_works(tmp_path, monkeypatch, node, node_clock, log_file):
+def test_a_node_missing_from_a_stale_list_waits_and_then_works(tmp_path, monkeypatch, node, clock, log_file):
     monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(tmp_path / "resources"))
     (tmp_path / "resources").write_text(json.dumps({"InstanceGroups": [group("head", "192.0.2.1")]}))
     monkeypatch.setattr("hyperpod.lifecycle_scripts.node.is_local", lambda _: False)
     assert find_place(node.settings, node.report) == ("", "worker", "192.0.2.1")
-    assert node_clock.now >= 60
+    assert clock.now >= 60
     assert "warning" in log_file.read_text()
 
 
-def test_a_missing_resource_file_is_a_failure(tmp_path, monkeypatch, node, node_clock):
+def test_a_missing_resource_file_is_a_failure(tmp_path, monkeypatch, node, clock):
     monkeypatch.setenv("SAGEMAKER_RESOURCE_CONFIG_PATH", str(tmp_path / "absent"))
-    with pytest.raises(StepError, match=r"waited 600 s for .*absent"):
+    with pytest.raises(HyperPodError, match=r"waited 600 s for .*absent"):
         find_place(node.settings, node.report)
 
 
 @pytest.mark.parametrize("usable_after", [10, 1000])
-def test_the_mount_is_ready_only_when_a_write_succeeds(tmp_path, monkeypatch, node, node_clock, usable_after):
+def test_the_mount_is_ready_only_when_a_write_succeeds(tmp_path, monkeypatch, node, clock, usable_after):
     def fsync(_):
-        if node_clock.now < usable_after:
+        if clock.now < usable_after:
             raise OSError(108, "Cannot send after transport endpoint shutdown")
 
     (tmp_path / "fsx").mkdir()
@@ -64,9 +70,9 @@ def test_the_mount_is_ready_only_when_a_write_succeeds(tmp_path, monkeypatch, no
     monkeypatch.setattr(os, "fsync", fsync)
     if usable_after < host.PATIENCE:
         mount.mount_fsx(node)
-        assert 10 <= node_clock.now <= 11.1
+        assert 10 <= clock.now <= 11.1
     else:
-        with pytest.raises(StepError, match=r"to accept a write: .*transport endpoint"):
+        with pytest.raises(HyperPodError, match=r"to accept a write: .*transport endpoint"):
             mount.mount_fsx(node)
     assert os.listdir(tmp_path / "fsx") == []
 
@@ -109,22 +115,25 @@ def test_hooks_come_last_and_only_on_their_roles(settings):
 def test_a_failing_hook_shows_its_last_output(tmp_path, node, log_file, script, cause, output):
     (tmp_path / "hook").write_text(script)
     log_file.touch()
-    with pytest.raises(StepError, match=cause):
+    with pytest.raises(HyperPodError, match=cause):
         hooks.execute(tmp_path / "hook", dict(os.environ), 0.2 if "sleep" in script else 30, node)
     assert re.findall(r"\| (.*)", log_file.read_text()) == output
 
 
 def test_a_file_is_written_only_when_it_differs(tmp_path):
     path = tmp_path / "a/b"
-    assert [write_file(path, "x", 0o600), write_file(path, "x", 0o600), write_file(path, "x")] == [True, False, True]
+    assert [ensure_file(path, "x", 0o600), ensure_file(path, "x", 0o600), ensure_file(path, "x")] == [True, False, True]
     assert os.listdir(path.parent) == ["b"]
 
 
-def test_the_scripts_need_only_python_3_10_and_never_delete_a_tree():
-    folder = Path(lifecycle_scripts.__file__).parent
-    for path in [*folder.glob("*.py"), *folder.glob("steps/*.py")]:
-        for part in ast.walk(ast.parse(text := path.read_text(), feature_version=(3, 10))):
+def test_the_scripts_need_only_what_is_uploaded_and_never_delete_a_tree():
+    uploaded = bundle(Cluster("demo", "us-west-2", ()))
+    for path, source in uploaded.items():
+        for part in ast.walk(ast.parse(source, feature_version=(3, 10))) if path.endswith(".py") else ():
             names = [alias.name for alias in part.names] if isinstance(part, ast.Import) else []
             names += [part.module] if isinstance(part, ast.ImportFrom) and not part.level else []
-            assert {name.split(".")[0] for name in names} <= sys.stdlib_module_names - {"tomllib"}, path
-        assert not re.search(r'rmtree|"rm"|umount', text), path
+            for name in names if path != "hyperpod/__init__.py" else ():  # which imports nothing until asked
+                file = name.replace(".", "/")
+                is_uploaded = {f"{file}.py", f"{file}/__init__.py"} & uploaded.keys()
+                assert is_uploaded or name.split(".")[0] in sys.stdlib_module_names - {"tomllib"}, path
+        assert not re.search(rb'rmtree|"rm"|umount', source), path

@@ -1,5 +1,6 @@
 from hyperpod import names
-from hyperpod.lifecycle_scripts.resize import PAUSED_TAG, pause_record, recorded_cause, recorded_counts, resize_request
+from hyperpod.lifecycle_scripts.resize import pause_record, recorded_cause, recorded_counts, resize_request
+from hyperpod.names import PAUSED_TAG
 
 KEPT = {
     "InstanceGroupName": "gpus",

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import systemd
-from hyperpod.lifecycle_scripts.host import StepError
 from hyperpod.lifecycle_scripts.settings import Ldap
 from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, login, pyxis, slurm, upkeep
+from hyperpod.portable.slurm_formats import parse_nodes
 
 PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
 
@@ -36,24 +37,23 @@ def test_slurmd_is_pointed_at_the_controller_and_keeps_other_variables(end):
 @pytest.mark.parametrize(
     ("listing", "drain"),
     [
-        ("", False),
-        ("idle none", True),
-        ("down* Not responding", True),
-        ("drained x", False),
-        ("fail Action:Replace", False),
+        ("idle|1|1|(null)|none", True),
+        ("down*|1|1|(null)|Not responding", True),
+        ("drained|1|1|(null)|x", False),
+        ("fail|1|1|(null)|Action:Replace", False),
     ],
 )
 def test_a_listed_login_node_is_drained_unless_hyperpod_was_asked_to_act(listing, drain):
-    assert login.needs_draining(listing) is drain
+    assert login.needs_draining(*parse_nodes(f"door|dev|up|infinite|{listing}")) is drain
 
 
-def test_slurmctld_is_given_ten_minutes_and_then_explains_itself(monkeypatch, node_clock):
+def test_slurmctld_is_given_ten_minutes_and_then_explains_itself(monkeypatch, clock):
     def refuse(_):
-        raise StepError("DOWN")
+        raise HyperPodError("DOWN")
 
     monkeypatch.setattr(slurm, "run", refuse)
     monkeypatch.setattr(slurm, "read_file", lambda _: "fatal: bad topology")
-    with pytest.raises(StepError, match="waited 600 s for slurmctld") as caught:
+    with pytest.raises(HyperPodError, match="waited 600 s for slurmctld") as caught:
         slurm.wait_until_answering("slurmctld", ["scontrol", "ping"])
     assert "bad topology" in caught.value.output
 
@@ -71,9 +71,9 @@ def test_accounting_is_turned_on_over_a_default_of_none():
     assert "AccountingStorageType=accounting_storage/slurmdbd\n" in conf
 
 
-def test_a_slurmctld_that_hyperpod_runs_does_not_fail_the_node(node, node_clock, monkeypatch):
+def test_a_slurmctld_that_hyperpod_runs_does_not_fail_the_node(node, clock, monkeypatch):
     def refuse(*_):
-        raise StepError("no answer")
+        raise HyperPodError("no answer")
 
     monkeypatch.setattr(slurm, "wait_until_answering", refuse)
     node.settings = node.settings._replace(managed=True)
@@ -182,7 +182,7 @@ def test_the_kernel_lustre_and_the_driver_are_held():
 
 @pytest.mark.parametrize(("present", "failures", "installs"), [(True, 0, 0), (False, 2, 3), (False, 999, None)])
 def test_sssd_is_installed_only_if_missing_and_apt_is_retried(
-    tmp_path, monkeypatch, node, node_clock, program, present, failures, installs
+    tmp_path, monkeypatch, node, clock, program, present, failures, installs
 ):
     monkeypatch.setattr(directory, "PACKAGES", {"sssd-ldap": str(tmp_path if present else tmp_path / "absent")})
     (tmp_path / "installs").touch()
@@ -190,7 +190,7 @@ def test_sssd_is_installed_only_if_missing_and_apt_is_retried(
         "apt-get", f'case "$*" in *update) exit 100;; esac; echo >> installs; [ $(wc -l < installs) -gt {failures} ]'
     )
     if installs is None:
-        with pytest.raises(StepError, match="for apt to install SSSD"):
+        with pytest.raises(HyperPodError, match="for apt to install SSSD"):
             directory.install_missing(node, seconds=0.1)
     else:
         directory.install_missing(node)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hyperpod.lifecycle_scripts.host import StepError
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.settings import User
 from hyperpod.lifecycle_scripts.steps import folders
 from hyperpod.lifecycle_scripts.steps.accounts import parse_table, with_users
@@ -37,7 +37,7 @@ def test_a_user_gets_one_number_for_uid_and_gid_and_only_ubuntu_gets_docker():
     [(user("ana", 1001), "user ssm-user"), (user("ana", 1500), "group docker"), (user("docker", 2001), "group docker")],
 )
 def test_a_clash_with_the_image_is_refused(new, holder):
-    with pytest.raises(StepError, match=holder):
+    with pytest.raises(HyperPodError, match=holder):
         with_users(IMAGE, [new])
 
 
@@ -73,7 +73,7 @@ def test_an_existing_home_keeps_its_files(tmp_path):
 
 def test_someone_elses_folder_is_not_taken_for_a_home(tmp_path):
     (tmp_path / "results").touch()
-    with pytest.raises(StepError, match="left as it is"):
+    with pytest.raises(HyperPodError, match="left as it is"):
         make_home(tmp_path, ME[0] + 1, ME[1])
     assert os.listdir(tmp_path) == ["results"]
 

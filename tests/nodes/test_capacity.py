@@ -11,7 +11,8 @@ from hyperpod.nodes import capacity
 from hyperpod.nodes import occupancy as slurm_side
 from hyperpod.nodes.occupancy import Occupancy, busy_nodes, choose_nodes
 from hyperpod.portable.hostlist import expand
-from hyperpod.portable.slurm import QueuedJob, SlurmNode
+from hyperpod.portable.slurm import Slurm
+from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
 
 
 def nodes(count):
@@ -43,8 +44,8 @@ def test_a_busy_node_goes_only_by_force_and_only_when_it_must():
 
 def test_a_node_without_a_name_may_be_the_busy_one_and_our_own_job_is_no_work():
     group = [*nodes(2), Node("i-9", "gpus", "worker", "", "Running")]
-    ours = QueuedJob("1", READINESS_JOB, "ubuntu", "RUNNING", "", ("ip-1",))
-    theirs = QueuedJob("2", "train", "ana", "COMPLETING", "", ("ip-2",))
+    ours = SlurmJob("1", READINESS_JOB, "ubuntu", "RUNNING", "", "ip-1")
+    theirs = SlurmJob("2", "train", "ana", "COMPLETING", "", "ip-2")
     assert busy_nodes(group, [ours]) == {}
     assert busy_nodes(group, [ours, theirs]) == {"i-2": "job 2 of ana", "i-9": "unknown work"}
 
@@ -126,16 +127,15 @@ class Shrinking:
 @pytest.fixture
 def shrinking(monkeypatch):
     fake = Shrinking()
-    for name in ("look_up", "look_up_with_hostnames"):
-        monkeypatch.setattr(capacity, name, lambda _: Roster("c", "arn", "InService", {}, tuple(fake.nodes)))
-    monkeypatch.setattr(slurm_side, "connect", lambda *_: fake)
-    monkeypatch.setattr(slurm_side, "list_nodes", Shrinking.slurm_nodes)
-    monkeypatch.setattr(slurm_side, "queue", lambda _: list(fake.jobs))
+    monkeypatch.setattr(capacity, "look_up", lambda _: Roster("c", "arn", "InService", {}, tuple(fake.nodes)))
+    fake.slurm = Slurm(fake.run)
+    fake.slurm.nodes, fake.slurm.active = fake.slurm_nodes, lambda: list(fake.jobs)
+    monkeypatch.setattr(slurm_side, "_slurm", lambda _: fake.slurm)
     return fake
 
 
 def test_a_node_that_gets_a_job_just_before_its_drain_is_given_back(shrinking):
-    shrinking.on_drain = lambda: shrinking.jobs.append(QueuedJob("7", "late", "ana", "RUNNING", "", ("ip-3",)))
+    shrinking.on_drain = lambda: shrinking.jobs.append(SlurmJob("7", "late", "ana", "RUNNING", "", "ip-3"))
     capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
     assert (shrinking.at_work(), len(shrinking.nodes)) == (["ip-1", "ip-3"], 2)
 
@@ -154,10 +154,10 @@ def test_no_node_is_left_drained_when_none_can_go(shrinking):
 
 
 def test_nothing_goes_while_slurm_cannot_be_asked(shrinking, monkeypatch):
-    def silent(_):
+    def silent():
         raise HyperPodError("squeue timed out")
 
-    monkeypatch.setattr(slurm_side, "queue", silent)
+    shrinking.slurm.active = silent
     with pytest.raises(HyperPodError, match=r"cannot tell which nodes are busy.*squeue timed out"):
         capacity.release_idle_nodes(shrinking, {"gpus": 2}, print)
     assert len(shrinking.at_work()) == 3

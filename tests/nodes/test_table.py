@@ -8,7 +8,7 @@ from hyperpod.doctor.workstation import check_ssh, check_workstation, install_co
 from hyperpod.errors import HyperPodError
 from hyperpod.nodes import table as library
 from hyperpod.nodes.table import NodeTable, join, plan_drain, plan_restart, plan_resume
-from hyperpod.portable.slurm import QueuedJob, SlurmNode
+from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
 from hyperpod.storage import LiveLink
 from hyperpod.target import Target
 
@@ -28,7 +28,7 @@ def make_view(*states, jobs=(), slurm_error=None):
         for node, state in zip(nodes[1:], ("drained", *states), strict=True)
     ]
     roster = Roster("ml", "arn", "InService", {node.group: node.role for node in nodes}, numbered(nodes))
-    queue = [QueuedJob("7", "train", "ana", "RUNNING", "", tuple(jobs))]
+    queue = [SlurmJob("7", "train", "ana", "RUNNING", "", ",".join(jobs))]
     return NodeTable(roster, join(roster.nodes, known, queue), slurm_error)
 
 

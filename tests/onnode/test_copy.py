@@ -1,7 +1,8 @@
 import os
+import subprocess
+import tarfile
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import boto3
 import pytest
@@ -10,23 +11,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hyperpod.access.copy import presigning_client
-from hyperpod.onnode import copy
-from hyperpod.onnode.copy import CopyError, find_destinations, read_parts, survey, write_parts
+from hyperpod.errors import HyperPodError
+from hyperpod.onnode.copy import find_destinations, pack, redeem, ticket, unpack
 
 
 @settings(max_examples=25)
-@given(st.dictionaries(st.text("ab '$\né", min_size=1, max_size=4), st.binary(max_size=20), max_size=5))
-def test_files_survive_any_cut_into_parts(files):
-    with tempfile.TemporaryDirectory() as scratch, mock.patch("hyperpod.onnode.copy.PART", 4):
-        source, copy = Path(scratch, "from"), Path(scratch, "to")
+@given(
+    st.dictionaries(st.text("ab '$\né", min_size=1, max_size=4), st.binary(max_size=20), max_size=5),
+    st.integers(1, 999),
+)
+def test_files_survive_any_cut_into_parts_and_tar_itself_can_read_them(files, size):
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch, "from")
         source.mkdir()
         for name, content in files.items():
             (source / name).write_bytes(content)
-        entries = survey([str(source)])
-        parts = list(read_parts([str(source)], entries))
-        write_parts([str(copy)], entries, parts)
-        assert len(parts) == -(-sum(map(len, files.values())) // 4)
-        assert {path.name: path.read_bytes() for path in copy.iterdir()} == files
+        whole = b"".join(pack([str(source)], size))
+        unpack([f"{scratch}/to"], (whole[at : at + size] for at in range(0, len(whole), size)))
+        subprocess.run(["tar", "-x"], input=whole, cwd=scratch, check=True)
+        for made in ("to", "0"):
+            assert {path.name: path.read_bytes() for path in Path(scratch, made).iterdir()} == files
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,7 @@ def test_destinations_are_those_of_cp(tmp_path, monkeypatch, sources, destinatio
     monkeypatch.chdir(tmp_path)
     os.mkdir("folder")
     if isinstance(expected, str):
-        with pytest.raises(CopyError, match=expected):
+        with pytest.raises(HyperPodError, match=expected):
             find_destinations(sources, destination)
     else:
         assert find_destinations(sources, destination) == expected
@@ -56,32 +60,34 @@ def test_destinations_are_those_of_cp(tmp_path, monkeypatch, sources, destinatio
 def checkpoint(tmp_path):
     (tmp_path / "new").write_bytes(b"new weights")
     (tmp_path / "old").write_bytes(b"old")
-    return tmp_path / "new", survey([str(tmp_path / "new")])
+    return tmp_path / "new", b"".join(pack([str(tmp_path / "new")], 1))
 
 
 def test_a_copy_that_breaks_off_leaves_the_old_file_and_nothing_else(tmp_path, checkpoint):
-    with pytest.raises(CopyError, match="the data ended"):
-        write_parts([str(tmp_path / "old")], checkpoint[1], [b"new wei"])
+    with pytest.raises(HyperPodError, match="the data ended"):
+        unpack([str(tmp_path / "old")], iter([checkpoint[1].partition(b"ghts")[0]]))
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"new": b"new weights", "old": b"old"}
 
 
 @pytest.mark.parametrize("rewritten", [b"new", b"NEW WEIGHTS"])
 def test_a_file_that_is_rewritten_meanwhile_is_not_copied(checkpoint, rewritten):
-    path, entries = checkpoint
+    path = checkpoint[0]
+    parts = pack([str(path)], 1)
+    next(parts)
     path.write_bytes(rewritten)
     os.utime(path, (1, 1))
-    with pytest.raises(CopyError, match="changed while"):
-        list(read_parts([str(path)], entries))
+    with pytest.raises(HyperPodError, match="changed while"):
+        list(parts)
 
 
 def test_a_damaged_part_is_refused():
-    with pytest.raises(CopyError, match="damaged"):
-        copy.checked(b"data", copy.checksum(b"date"))
+    with pytest.raises(HyperPodError, match="damaged"):
+        redeem(ticket(b"date", "url", lambda *_: None), lambda _: b"data")
 
 
 def test_nothing_is_written_outside_the_destination(tmp_path, checkpoint):
-    with pytest.raises(CopyError, match="outside"):
-        write_parts([str(tmp_path / "into")], [checkpoint[1][0]._replace(path="../old")], [b"new weights"])
+    with pytest.raises(HyperPodError, match="outside"):
+        unpack([str(tmp_path / "into")], iter([tarfile.TarInfo("0/../old").tobuf()]))
     assert (tmp_path / "old").read_bytes() == b"old"
 
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hyperpod.errors import HyperPodError
 from hyperpod.images.importing import import_spec
 from hyperpod.images.reference import parse_reference
 from hyperpod.onnode import import_image
@@ -73,7 +74,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free[path.name]))
     image = tmp_path / "images/a.sqsh"
     spec = import_spec(parse_reference(f"{ECR}/a:1"), str(image), False, SimpleNamespace(secrets=[], nodes=[]))
-    return SimpleNamespace(free=free, image=image, run=lambda: import_image.main(json.loads(spec.command[0])))
+    return SimpleNamespace(free=free, image=image, run=lambda: import_image.import_image(json.loads(spec.command[0])))
 
 
 @pytest.mark.parametrize(("absent", "chosen"), [([], "nvme"), (["nvme"], "volume"), (["nvme", "volume"], "root")])
@@ -87,7 +88,7 @@ def test_layers_are_unpacked_on_the_roomiest_disk_whatever_is_commented_out(node
 @pytest.mark.parametrize(("full", "needed"), [(["images"], 20), (["nvme", "volume", "root"], 28)])
 def test_too_little_space_is_refused_before_anything_is_downloaded(node, full, needed):
     node.free.update(dict.fromkeys(full, 15 * GB))
-    with pytest.raises(SystemExit, match=rf"needs about {needed} GB in .*{full[0]}, which has 15\.0 free"):
+    with pytest.raises(HyperPodError, match=rf"needs about {needed} GB in .*{full[0]}, which has 15\.0 free"):
         node.run()
     assert not any(node.image.parent.iterdir())
 
@@ -101,7 +102,7 @@ def test_an_import_leaves_the_image_its_record_and_nothing_else(node, tmp_path):
 
 def test_a_failed_import_leaves_nothing(node, tmp_path, monkeypatch):
     monkeypatch.setenv("FAIL", "1")
-    with pytest.raises(SystemExit, match="could not import"):
+    with pytest.raises(HyperPodError, match="could not import"):
         node.run()
     assert os.listdir(node.image.parent) + os.listdir(tmp_path / "nvme") == []
 
@@ -121,5 +122,5 @@ def test_old_enroot_pulls_from_ecr_through_docker_with_no_stored_password(node, 
 
 def test_a_refused_ecr_login_stops_the_import(node, tmp_path):
     (tmp_path / "bin/aws").write_text("#!/bin/sh\nexit 254\n")
-    with pytest.raises(SystemExit, match=f"could not log in to {ECR}"):
+    with pytest.raises(HyperPodError, match=f"could not log in to {ECR}"):
         node.run()

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperpod.onnode.folders import Refusal, SlurmError
+from hyperpod.errors import HyperPodError
 from hyperpod.onnode.jobs import ledger, notice, records, secrets, states
 from hyperpod.onnode.jobs.streams import masked
 from hyperpod.onnode.jobs.warning import warn_processes
+from hyperpod.portable.slurm import Slurm, SlurmError
 
 
 @given(st.lists(st.sampled_from(["tok", "en", "token", "t", "token-2", "-2", "\n"])), st.integers(1, 7))
@@ -46,10 +47,10 @@ def test_a_record_cut_short_by_a_crash_costs_no_other(tmp_path):
 def forgetful_slurm(monkeypatch, tmp_path):
     """Accounting is off, and job 7 has left the queue."""
 
-    def slurm(*argv):
+    def slurm(argv, timeout=None):
         raise SlurmError("Invalid job id specified" if argv[0] == "squeue" else "accounting storage is disabled")
 
-    monkeypatch.setattr(states, "slurm", slurm)
+    monkeypatch.setattr(states, "Slurm", lambda: Slurm(slurm))
     return {"id": "7", "name": "train", "events": str(tmp_path), "submission": str(tmp_path)}
 
 
@@ -119,7 +120,7 @@ def test_a_topic_that_this_node_cannot_reach_is_left_to_the_notices_job(webhook,
 
 def test_a_post_that_may_have_arrived_is_not_repeated(webhook, tmp_path):
     webhook.answers = [None]
-    with pytest.raises(Refusal, match="may have the notice") as caught:
+    with pytest.raises(HyperPodError, match="may have the notice") as caught:
         notice.deliver(tmp_path)
     assert (notice.deliver(tmp_path), len(webhook.posts), "s3cr3t" in str(caught.value)) == (False, 1, False)
 

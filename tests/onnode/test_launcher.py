@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from hyperpod.errors import HyperPodError
 from hyperpod.onnode import launcher
 
 
@@ -30,7 +31,7 @@ def test_missing_venv_support_and_headers_are_installed_despite_a_passing_failur
 
 def test_someone_without_sudo_is_told_what_to_ask_for(node):
     (node / "sudo").write_text("#!/bin/sh\nexit 1\n")
-    with pytest.raises(SystemExit, match=r"apt-get install python3\.10-venv python3\.10-dev"):
+    with pytest.raises(HyperPodError, match=r"apt-get install python3\.10-venv python3\.10-dev"):
         launcher.install_build_tools(str(node / "python3.10"))
 
 
@@ -38,8 +39,8 @@ def test_an_install_that_fails_leaves_nothing_to_be_mistaken_for_a_whole_one(tmp
     def install():
         with launcher.all_at_once(tmp_path / "env") as new:
             new.mkdir()
-            raise SystemExit
+            raise HyperPodError("failed")
 
-    with pytest.raises(SystemExit):
+    with pytest.raises(HyperPodError):
         install()
     assert os.listdir(tmp_path) == []

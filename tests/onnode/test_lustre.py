@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from hyperpod.data.lustre import Expected
 from hyperpod.onnode import lustre
+from hyperpod.onnode.lustre import Expected
 
 
 @pytest.mark.parametrize(("flags", "age", "arrived"), [(0x9, -60, False), (0xD, -60, True), (0x9, 60, True)])

@@ -2,7 +2,17 @@ import pytest
 
 from hyperpod.jobs.status import JobStatus
 from hyperpod.onnode.jobs import states
-from hyperpod.portable.slurm import QueuedJob, SlurmNode, parse_duration, parse_nodes, parse_partitions, parse_queue
+from hyperpod.portable.slurm_formats import (
+    FIELD,
+    ROW,
+    SlurmJob,
+    SlurmNode,
+    parse_duration,
+    parse_history,
+    parse_nodes,
+    parse_partitions,
+    parse_queue,
+)
 
 
 def test_a_node_in_two_partitions_is_listed_once():
@@ -19,10 +29,16 @@ def test_a_node_in_two_partitions_is_listed_once():
     assert (first.usable, last.usable) == (True, False)
 
 
-def test_a_name_may_hold_the_separator_or_a_line_break():
-    assert parse_queue("7|ana|RUNNING|n[1-2]|None|a|b\nmore\n") == [
-        QueuedJob("7", "a|b", "ana", "RUNNING", "", ("n1", "n2"))
-    ]
+def queued(row):
+    """From id|user|state|nodes|time|exit code|reason|name."""
+    *fields, name = row.split("|", 7)
+    return parse_queue(FIELD.join([*fields, "UNLIMITED", "N/A", "/a|b\n.sh", name]) + ROW + "\n")
+
+
+def test_a_name_or_command_may_hold_a_bar_or_a_line_break():
+    (job,) = queued("7|ana|RUNNING|n[1-2]|0:03|0|None|a|b\nmore")
+    assert job == SlurmJob("7", "a|b\nmore", "ana", "RUNNING", "", "n[1-2]", 3, command="/a|b\n.sh")
+    assert job.hosts == ["n1", "n2"]
 
 
 @pytest.mark.parametrize(
@@ -56,15 +72,12 @@ def status(tasks):
     ],
 )
 def test_only_a_completed_job_has_status_zero_and_each_state_has_words(row, exit_status, words):
-    found = status(states.parse_squeue(row))
+    found = status(queued(row))
     assert (found.exit_status, str(found)) == (exit_status, f"job 7 (x) {words}")
 
 
 def test_an_array_ends_with_its_last_task_and_fails_if_any_did():
-    early = states.parse_sacct("7_0|u|FAILED|n1|00:00:03|2:0|x\n7_1|u|COMPLETED|n1|00:00:03|0:0|x\n")
-    waiting = status(early + states.parse_squeue("7_[2-4%2]|u|PENDING||0:00|0|JobArrayTaskLimit|x"))
+    early = parse_history("7_0|u|FAILED|n1|00:00:03|2:0|x\n7_1|u|COMPLETED|n1|00:00:03|0:0|x\n")
+    waiting = status(early + queued("7_[2-4%2]|u|PENDING||0:00|0|JobArrayTaskLimit|x"))
     assert (waiting.ended, waiting.tasks) == (False, {"FAILED": 1, "COMPLETED": 1, "PENDING": 3})
-    assert (
-        status(early + states.parse_sacct("7_[2-4%2]|u|CANCELLED by 1000|None assigned|00:00:00|0:0|x")).exit_status
-        == 2
-    )
+    assert status(early + parse_history("7_[2-4%2]|u|CANCELLED by 1000|None assigned|00:00:00|0:0|x")).exit_status == 2

@@ -2,7 +2,7 @@ import pytest
 
 from hyperpod.config.instances import instance_facts
 from hyperpod.jobs.survey import Partition, Survey
-from hyperpod.portable.slurm import SlurmNode
+from hyperpod.portable.slurm_formats import SlurmNode
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from hyperpod.onnode.folders import write_whole
-from hyperpod.onnode.jobs import states
+from hyperpod.files import write_file
 from hyperpod.onnode.jobs.records import EVENTS, VERSION, append, locked, newest_first
+from hyperpod.portable.slurm import Slurm
 
 LEDGER = "ledger.json"
 DEFINITION = "sweep.json"  # the name, command and configurations last submitted
@@ -47,7 +47,7 @@ def tally(sweep: dict[str, Any], events: Iterable[dict[str, Any]]) -> dict[str, 
 
 def rewrite(folder: Path) -> dict[str, Any]:
     ledger = tally(definition(folder), newest_first(folder / EVENTS))
-    write_whole(folder / LEDGER, json.dumps(ledger, indent=1) + "\n")
+    write_file(folder / LEDGER, json.dumps(ledger, indent=1) + "\n", 0o644)
     return ledger
 
 
@@ -55,14 +55,12 @@ def reconcile(folder: Path, sweep: dict[str, Any]) -> set[str]:
     """Record what tasks could not, being killed or requeued. Returns the configurations that Slurm still holds."""
     entries = tally(sweep, newest_first(folder / EVENTS))["configurations"]
     unsettled = [entry for entry in entries if entry["job"] and entry["state"] != "done"]
-    arrays = ",".join({entry["job"].partition("_")[0] for entry in unsettled})
-    tasks = (
-        {task.id: task for task in states.in_queue(f"--jobs={arrays}") if task.name == sweep["name"]} if arrays else {}
-    )
+    arrays = {entry["job"].partition("_")[0] for entry in unsettled}
+    tasks = {task.id: task for task in Slurm().queue(arrays) if task.name == sweep["name"]} if arrays else {}
     held, corrections = set(), []
     for entry in unsettled:
         task, state = tasks.get(entry["job"]), entry["state"]
-        if task and task.state not in states.ENDINGS:
+        if task and not task.ended:
             held.add(entry["folder"])
             state = "waiting" if task.state == "PENDING" else state
         elif state == "running" or (task and task.state != "CANCELLED"):

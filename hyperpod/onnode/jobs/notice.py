@@ -7,20 +7,23 @@ A one-CPU job that depends on the others does it, so that it also happens when t
 from __future__ import annotations
 
 import json
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.onnode.folders import NoAnswer, Refusal, SlurmError, slurm
+from hyperpod.errors import HyperPodError
 from hyperpod.onnode.jobs import ledger, secrets, states
 from hyperpod.onnode.jobs.records import RECEIPT, locked
+from hyperpod.portable.slurm import Slurm, SlurmError
+from hyperpod.portable.slurm_formats import ENDINGS
+from hyperpod.programs import NoAnswer, run
+from hyperpod.waiting import is_a, retry, ticks
 
 CLAIM, SENT = ".notice-claim", "notice.sent"
 PAUSES = (1, 2, 5, 15, 30, 60, 60)
 
 
-class NotDelivered(Refusal):
+class NotDelivered(HyperPodError):
     """It certainly did not arrive, so trying again cannot double it."""
 
 
@@ -31,7 +34,7 @@ def compose(receipt: dict[str, Any], statuses: list[dict[str, Any]], counts: str
     outcome = states.ending(telling["state"], telling["exit_status"])
     subject = f"Job {receipt['name']} ({first['id']})"
     if receipt["ledger"]:
-        subject, outcome = f"Sweep {receipt['name']}", f"{states.ENDINGS[telling['state']]}: {counts}"
+        subject, outcome = f"Sweep {receipt['name']}", f"{ENDINGS[telling['state']]}: {counts}"
     elif first["events"] != first["submission"]:
         subject = f"Pipeline {receipt['name']}"
         outcome += f" in stage {telling['name']} ({telling['id']})" if telling["exit_status"] else ""
@@ -52,7 +55,10 @@ def deliver(folder: Path, pauses: tuple[int, ...] = PAUSES) -> bool:
     except FileExistsError:
         return False
     try:
-        _post_patiently(receipt["notice"], text, pauses)
+        if topic := receipt["notice"].get("topic"):
+            _publish(topic, text)
+        else:
+            retry(lambda: post(_url(receipt["notice"]["secret"]), text), pauses, is_a(NotDelivered))
     except NotDelivered:
         (folder / CLAIM).unlink()
         raise
@@ -62,29 +68,18 @@ def deliver(folder: Path, pauses: tuple[int, ...] = PAUSES) -> bool:
 
 def deliver_early(folder: Path) -> None:
     if deliver(folder, pauses=()):
-        slurm("scancel", json.loads((folder / RECEIPT).read_text())["notice"]["job"])
+        Slurm().cancel([json.loads((folder / RECEIPT).read_text())["notice"]["job"]])
 
 
 def deliver_at_end(root: Path, folder: Path) -> None:
     with locked(root):
         pass  # the submission writes the receipt before it lets go
     # Slurm can start us while the last job is still COMPLETING, or while `hp job cancel` holds a claim that fails.
-    for pause in PAUSES:
+    for _ in ticks(sum(PAUSES), shortest=1):
         with suppress(SlurmError):
             if (folder / SENT).exists() or deliver(folder):
                 return
-        time.sleep(pause)
-    raise Refusal("posted nothing: the jobs are in the queue again, or an earlier try may have arrived")
-
-
-def _post_patiently(notice: dict[str, str], text: str, pauses: tuple[int, ...]) -> None:
-    if "topic" in notice:
-        return _publish(notice["topic"], text)
-    for pause in pauses:
-        with suppress(NotDelivered):
-            return post(_url(notice["secret"]), text)
-        time.sleep(pause)
-    return post(_url(notice["secret"]), text)
+    raise HyperPodError("posted nothing: the jobs are in the queue again, or an earlier try may have arrived")
 
 
 def _url(secret: str) -> str:
@@ -106,21 +101,19 @@ def post(url: str, text: str) -> None:
             urllib.request.Request(url, body, {"Content-Type": "application/json"}), timeout=20
         ).close()
     except urllib.error.HTTPError as error:
-        kind = NotDelivered if error.code in (429, 500, 502, 503) else Refusal
+        kind = NotDelivered if error.code in (429, 500, 502, 503) else HyperPodError
         raise kind(f"the webhook answered {error.code}") from None
     except urllib.error.URLError as error:  # raised only while connecting and sending
         raise NotDelivered(f"the webhook could not be reached ({type(error.reason).__name__})") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise Refusal(f"the webhook gave no answer ({type(error).__name__}); it may have the notice") from None
+        raise HyperPodError(f"the webhook gave no answer ({type(error).__name__}); it may have the notice") from None
 
 
 def _publish(topic: str, text: str) -> None:
     subject = text.partition("\n")[0].encode("ascii", "replace").decode()[:99]  # SNS's limits
-    region = topic.split(":")[3]
+    argv = ["aws", "sns", "publish", "--region", topic.split(":")[3], "--topic-arn", topic]
     try:
-        slurm(
-            "aws", "sns", "publish", "--region", region, "--topic-arn", topic, "--subject", subject, "--message", text
-        )
-    except SlurmError as error:
-        kind = Refusal if isinstance(error, NoAnswer) else NotDelivered
-        raise kind(f"the notice could not be sent to SNS: {error}") from None
+        run([*argv, "--subject", subject, "--message", text], timeout=120)
+    except HyperPodError as error:
+        kind = HyperPodError if isinstance(error, NoAnswer) else NotDelivered
+        raise kind(f"the notice could not be sent to SNS: {error.output.strip() or error}") from None

@@ -1,55 +1,27 @@
-"""The laptop's questions, each answered in one round trip."""
+"""What `hp` asks about jobs, each answered in one round trip."""
 
 from __future__ import annotations
 
 import binascii
 import itertools
 import json
-import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.onnode.folders import Refusal, SlurmError, slurm, user
-from hyperpod.onnode.jobs import secrets, states
+from hyperpod.errors import HyperPodError
+from hyperpod.names import NOTICE_JOB
+from hyperpod.onnode.folders import user
+from hyperpod.onnode.jobs import ledger, notice, states
 from hyperpod.onnode.jobs.records import EVENTS, history_file, newest_first, submitted
-from hyperpod.portable.slurm import NOTICE_JOB
+from hyperpod.portable.slurm import Slurm, SlurmError
+from hyperpod.portable.slurm_formats import SlurmJob
 
 CHUNK = 1 << 20
 FARTHEST_BACK = 2000  # jobs of one name
 
 
-def answer(verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return {"result": _handler(verb)(**arguments)}
-    except Refusal as error:
-        return {"error": str(error), "fix": error.fix, "from_slurm": isinstance(error, SlurmError)}
-    except OSError as error:
-        return {"error": f"on the cluster, {error.filename or verb}: {error.strerror}", "fix": "", "from_slurm": False}
-
-
-def _handler(verb: str) -> Callable[..., Any]:
-    if verb in ("submit", "survey"):  # their imports would slow every other request
-        from hyperpod.onnode.jobs import submit, survey
-
-        return submit.submit if verb == "submit" else survey.survey
-    handlers: dict[str, Callable[..., Any]] = {
-        "list": list_jobs,
-        "find": find,
-        "statuses": statuses,
-        "watch": watch,
-        "cancel": cancel,
-        "ledger": read_ledger,
-        "read": lambda path: Path(path).read_text(errors="replace"),
-        "secrets": secrets.names,
-        "store_secret": secrets.store,
-        "remove_secret": secrets.remove,
-    }
-    return handlers[verb]
-
-
-def _status(job: str, tasks: list[states.Task], record: dict[str, Any] | None) -> dict[str, Any]:
+def _status(job: str, tasks: list[SlurmJob], record: dict[str, Any] | None) -> dict[str, Any]:
     status = states.summarize(job, tasks)
     ours = record if record and record["name"] == status["name"] else {}
     status.update(folder=ours.get("folder"), log=ours.get("log"), user=status["user"] or user())
@@ -66,14 +38,14 @@ def _status(job: str, tasks: list[states.Task], record: dict[str, Any] | None) -
 
 
 def list_jobs(last: int, everyone: bool) -> list[dict[str, Any]]:
-    queued = states.in_queue(*([] if everyone else [f"--user={user()}"]))
+    queued = Slurm().queue(user="" if everyone else user())
     queued = [task for task in queued if task.name != NOTICE_JOB]
-    active = {task.id.partition("_")[0] for task in queued if task.state not in states.ENDINGS}
+    active = {task.array for task in queued if not task.ended}
     history = newest_first(history_file())
     recent = list(itertools.islice(history, last + len(active)))
     records: dict[str, dict[str, Any] | None] = {record["id"]: record for record in reversed(recent)}
     me = user()
-    if older := {task.id.partition("_")[0] for task in queued if task.user == me} & active - set(records):
+    if older := {task.array for task in queued if task.user == me} & active - set(records):
         records.update({record["id"]: record for record in reversed(list(history)) if record["id"] in older})
     found = states.tasks_by_job(records, queued)
     newest = sorted(found, key=lambda job: int(job.partition("+")[0]), reverse=True)
@@ -87,9 +59,8 @@ def find(name: str | None) -> list[str]:
     latest = next((record for record in history if name in (None, record["name"], record["group"])), None)
     if latest is None:
         what = f"no job, sweep or pipeline named {name!r}" if name else "nothing"
-        raise Refusal(f"{user()} has submitted {what}", "pass an id from `hp job list`")
-    tasks = states.in_queue(f"--user={user()}") if name else []
-    queued = {(task.id.partition("_")[0], task.name) for task in tasks if task.state not in states.ENDINGS}
+        raise HyperPodError(f"{user()} has submitted {what}", "pass an id from `hp job list`")
+    queued = {(task.array, task.name) for task in Slurm().active(user())} if name else set()
     named = (record for record in reversed(history) if name in (None, record["name"], record["group"]))
     return [r["id"] for r in named if r["submission"] == latest["submission"] or (r["id"], r["name"]) in queued]
 
@@ -102,7 +73,7 @@ def statuses(jobs: list[str]) -> list[dict[str, Any]]:
         array = job.partition("_")[0]
         tasks = [task for task in found.get(array, ()) if job in (array, task.id)]
         if not tasks:
-            raise Refusal(f"there is no job {job}", "see `hp job list`")
+            raise HyperPodError(f"there is no job {job}", "see `hp job list`")
         answers.append(_status(job, tasks, records[array]))
     return answers
 
@@ -110,7 +81,10 @@ def statuses(jobs: list[str]) -> list[dict[str, Any]]:
 def watch(job: str, offset: int, lines: int | None = None) -> dict[str, Any]:
     """The status, and then the log from an offset: in that order, so that an ended job's log is whole."""
     (status,) = statuses([job])
-    log, data = status["log"] or (None if status["tasks"] else _slurms_log(job)), b""
+    log, data = status["log"], b""
+    if not log and not status["tasks"]:
+        with suppress(SlurmError):  # a job that we did not submit, for as long as Slurm remembers it
+            log = Slurm().output_file(job)
     if log:
         with suppress(FileNotFoundError), open(log, "rb") as file:
             size = file.seek(0, 2)
@@ -124,36 +98,27 @@ def watch(job: str, offset: int, lines: int | None = None) -> dict[str, Any]:
     return {"status": {**status, "log": log}, "data": encoded, "offset": offset + len(data), "more": len(data) == CHUNK}
 
 
-def _slurms_log(job: str) -> str | None:
-    """Where a job that we did not submit writes, for as long as Slurm remembers."""
-    with suppress(SlurmError):
-        if match := re.search(r"^\s*StdOut=(/.*)", slurm("scontrol", "show", "job", job), re.MULTILINE):
-            return match[1]
-    return None
-
-
 def cancel(jobs: list[str]) -> list[dict[str, Any]]:
     """Returns how the jobs stood before."""
-    from hyperpod.onnode.jobs import notice
-
     before = statuses(jobs)
     active = [status for status in before if status["exit_status"] is None]
     if foreign := [status for status in active if status["user"] != user()]:
         job, owner = foreign[0]["id"], foreign[0]["user"]
-        raise Refusal(f"job {job} belongs to {owner}", f"ask them, or pass --user {owner}")
-    if active:
-        slurm("scancel", *(status["id"] for status in reversed(active)))
+        raise HyperPodError(f"job {job} belongs to {owner}", f"ask them, or pass --user {owner}")
+    Slurm().cancel([status["id"] for status in reversed(active)])
     records = filter(None, (submitted(status["id"]) for status in active if status["folder"]))
     for folder in {Path(record["submission"]) for record in records}:
         if (folder / "notice.sbatch").exists():
-            with suppress(Refusal):  # the notice's own job will try again
+            with suppress(HyperPodError):  # the notice's own job will try again
                 notice.deliver_early(folder)
     return before
 
 
 def read_ledger(folder: str) -> dict[str, Any]:
-    from hyperpod.onnode.jobs import ledger
-
     if ledger.definition(Path(folder)) is None:
-        raise Refusal(f"there is no sweep in {folder}", "submit it first")
+        raise HyperPodError(f"there is no sweep in {folder}", "submit it first")
     return ledger.current(Path(folder))
+
+
+def read_text(path: str) -> str:
+    return Path(path).read_text(errors="replace")

@@ -11,22 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.onnode.folders import (
-    ARCHIVE,
-    Refusal,
-    SlurmError,
-    can_create,
-    setting,
-    shared_home,
-    slurm,
-    user,
-    write_whole,
-)
+from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
+from hyperpod.onnode.channel import ARCHIVE
+from hyperpod.onnode.folders import can_create, shared_home, user
 from hyperpod.onnode.jobs import ledger
 from hyperpod.onnode.jobs.records import EVENTS, RECEIPT, VERSION, append, history_file, locked, newest_first
 from hyperpod.onnode.jobs.survey import survey
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm import rows
+from hyperpod.portable.slurm import Slurm, SlurmError
 
 
 def submit(plan: dict[str, Any], digest: int, code: str | None, uploaded: str | None) -> dict[str, Any]:
@@ -51,7 +44,7 @@ def _submit_once(plan: dict[str, Any], code: str | None, uploaded: str | None) -
             return json.loads((folder / RECEIPT).read_text())
         try:
             return _carry_out(plan, code, uploaded)
-        except (Refusal, OSError):
+        except (HyperPodError, OSError):
             with suppress(SlurmError):
                 _withdraw(folder)
             raise
@@ -60,24 +53,24 @@ def _submit_once(plan: dict[str, Any], code: str | None, uploaded: str | None) -
 def _check(plan: dict[str, Any]) -> None:
     if not can_create(home := shared_home()):
         message = f"jobs need a folder that all nodes share, but {user()}'s home is local and {home} is not writable"
-        raise Refusal(message, f"run: hp ssh -- sudo install -d -o {user()} {home}")
+        raise HyperPodError(message, f"run: hp ssh -- sudo install -d -o {user()} {home}")
     if not can_create(Path(plan["root"])):
-        raise Refusal(f"{plan['root']} belongs to someone else", "choose another name or --tag")
+        raise HyperPodError(f"{plan['root']} belongs to someone else", "choose another name or --tag")
     for path, what in plan["needs"].items():
         if not Path(path).exists():
-            raise Refusal(f"{what} {path} does not exist on the cluster")
-    if plan["containers"] and "--container-image" not in slurm("srun", "--help"):
-        raise Refusal("this cluster cannot run containers: srun has not loaded pyxis", "run `hp doctor`")
+            raise HyperPodError(f"{what} {path} does not exist on the cluster")
+    if plan["containers"] and not Slurm().has_pyxis():
+        raise HyperPodError("this cluster cannot run containers: srun has not loaded pyxis", "run `hp doctor`")
 
 
 def _carry_out(plan: dict[str, Any], code: str | None, uploaded: str | None) -> dict[str, Any]:
     folder, root, sweep = Path(plan["folder"]), Path(plan["root"]), plan["sweep"]
-    if (folder / "hp.pyz").exists() and (remains := _queued_from(folder)):
-        slurm("scancel", *remains)  # of a try that was killed before its receipt
+    if (folder / "hp.pyz").exists():
+        Slurm().cancel(_queued_from(folder))  # of a try that was killed before its receipt
     if sweep:
         indexes = _unfinished(root, sweep)
     elif root != folder and (earlier := _queued_from(root)):
-        raise Refusal(
+        raise HyperPodError(
             f"{plan['name']} is still in the queue", f"wait for it, or run `hp job cancel {' '.join(earlier)}`"
         )
     jobs = []
@@ -90,13 +83,13 @@ def _carry_out(plan: dict[str, Any], code: str | None, uploaded: str | None) -> 
     receipt = {"version": VERSION, "name": plan["name"], "jobs": records, "notice": plan["notice"], "ledger": None}
     if jobs and plan["notice"]:
         after = "--dependency=afterany:" + ":".join(job["id"] for job in jobs)
-        receipt["notice"]["job"] = _sbatch(folder / "notice.sbatch", str(folder), after)
+        receipt["notice"]["job"] = Slurm().submit([after, f"{folder}/notice.sbatch"], str(folder))
     if sweep:
-        write_whole(root / ledger.DEFINITION, json.dumps({"version": VERSION, **sweep}))
+        write_file(root / ledger.DEFINITION, json.dumps({"version": VERSION, **sweep}), 0o644)
         receipt.update(ledger=ledger.in_words(ledger.rewrite(root)), queued=len(indexes))
     if jobs:
         append(history_file(), records)
-        write_whole(folder / RECEIPT, json.dumps(receipt, indent=1) + "\n")
+        write_file(folder / RECEIPT, json.dumps(receipt, indent=1) + "\n", 0o644)
     return receipt
 
 
@@ -111,19 +104,15 @@ def _fill(folder: Path, files: dict[str, str], code: str | None, uploaded: str |
             archive.extractall(folder / "code")
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / name, text, mode=0o755 if text.startswith("#!") else 0o644)
+        write_file(folder / name, text, mode=0o755 if text.startswith("#!") else 0o644)
     shutil.copyfile(ARCHIVE, folder / "hp.pyz")
-
-
-def _sbatch(script: Path, cwd: str, *options: str, arguments: tuple[str, ...] = ()) -> str:
-    return slurm("sbatch", "--parsable", *options, str(script), *arguments, cwd=cwd).strip().partition(";")[0]
 
 
 def _queue_chain(plan: dict[str, Any]) -> list[dict[str, Any]]:
     jobs: list[dict[str, Any]] = []
     for job in plan["jobs"]:
         after = [f"--dependency=afterok:{jobs[-1]['id']}", "--kill-on-invalid-dep=yes"] if jobs else []
-        number = _sbatch(Path(job["folder"]) / "job.sbatch", job["cwd"], *after)
+        number = Slurm().submit([*after, job["folder"] + "/job.sbatch"], job["cwd"])
         jobs.append({"id": number, "name": job["name"], "folder": job["folder"], "log": job["log"]})
     return jobs
 
@@ -134,7 +123,7 @@ def _unfinished(root: Path, sweep: dict[str, Any]) -> list[int]:
     before, any_done = ledger.definition(root), next(newest_first(root / EVENTS, '"state": "done"'), None)
     changed = before and before["command"] != sweep["command"] and not sweep["keep_done"]
     if changed and (any_done or _queued_from(root)):
-        raise Refusal(
+        raise HyperPodError(
             f"configurations of {sweep['name']} are {'done' if any_done else 'queued'} with another command or env",
             "give the sweep a new name to run them all, or pass --keep-done to let those count",
         )
@@ -144,16 +133,16 @@ def _unfinished(root: Path, sweep: dict[str, Any]) -> list[int]:
 def _queue_sweep(plan: dict[str, Any], indexes: list[int]) -> list[dict[str, Any]]:
     """Slurm limits an array's top index, so a long sweep is several arrays, each told its offset."""
     (job,), root, keys = plan["jobs"], Path(plan["root"]), list(plan["sweep"]["configurations"])
-    size = int(setting("MaxArraySize"))
+    size = int(Slurm().setting("MaxArraySize"))
     if not size:
-        raise Refusal("this cluster does not allow job arrays", "set MaxArraySize in slurm.conf")
+        raise HyperPodError("this cluster does not allow job arrays", "set MaxArraySize in slurm.conf")
     jobs: list[dict[str, Any]] = []
     events = []
     for offset in sorted({index - index % size for index in indexes}):
         tasks = [index - offset for index in indexes if offset <= index < offset + size]
         options = [f"--array={hostlist.ranges(map(str, tasks))}%{plan['sweep']['parallel']}"]
         options += [f"--dependency=afterany:{jobs[-1]['id']}"] if jobs else []
-        number = _sbatch(Path(job["folder"]) / "job.sbatch", job["cwd"], *options, arguments=(str(offset),))
+        number = Slurm().submit([*options, job["folder"] + "/job.sbatch", str(offset)], job["cwd"])
         jobs.append({"id": number, "name": job["name"], "folder": str(root), "log": None})
         events += [{"job": f"{number}_{t}", "configuration": keys[offset + t], "state": "waiting"} for t in tasks]
     append(root / EVENTS, events)
@@ -161,14 +150,13 @@ def _queue_sweep(plan: dict[str, Any], indexes: list[int]) -> list[dict[str, Any
 
 
 def _queued_from(folder: Path) -> list[str]:
-    listed = rows(slurm("squeue", "--all", "--noheader", f"--user={user()}", "--format=%F|%T|%o"), 3)
-    inside = (row for row in listed if row[2].startswith(f"{folder}/") and "/job.sbatch" in row[2])
-    return sorted({job for job, state, _ in inside if state != "COMPLETING"})
+    inside = (job for job in Slurm().active(user()) if job.command.startswith(f"{folder}/"))
+    return sorted({job.array for job in inside if "/job.sbatch" in job.command and job.state != "COMPLETING"})
 
 
 def _withdraw(folder: Path) -> None:
     """Half a pipeline is worse than none; and sbatch may have queued a job although it reported a timeout."""
     if queued := _queued_from(folder):
-        slurm("scancel", *queued)
+        Slurm().cancel(queued)
     elif not any(folder.glob("**/job*.log")):
         shutil.rmtree(folder, ignore_errors=True)  # made by this submission, and nothing has run in it

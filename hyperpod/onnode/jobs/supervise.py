@@ -15,12 +15,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hyperpod.onnode.folders import ARCHIVE, SlurmError, setting, slurm
+from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.jobs import FAILURES, ledger, secrets, streams
 from hyperpod.onnode.jobs.records import EVENTS, newest_first
 from hyperpod.onnode.jobs.states import OUT_OF_TIME, STOPPED
 from hyperpod.onnode.jobs.warning import warn_processes
-from hyperpod.portable.slurm import parse_duration, rows
+from hyperpod.portable.slurm import Slurm, SlurmError, run_slurm
+from hyperpod.portable.slurm_formats import SlurmJob
+from hyperpod.waiting import ticks
 
 CHECKPOINTED = (0, 75, 128 + signal.SIGUSR1, 128 + signal.SIGTERM)  # how programs leave when warned; 75 is EX_TEMPFAIL
 MOST_NODE_FAULTS = 5  # as Slurm's MaxBatchRequeue, which does not count our requeues
@@ -69,15 +71,17 @@ class Attempt:
         self._remove_local_folder()
         return status
 
-    def _ask(self, field: str) -> str:
-        return slurm("squeue", "-h", "-j", self.job, "-o", field, timeout=30).strip()
+    def _in_queue(self) -> SlurmJob:
+        for job in Slurm().queue([self.job], timeout=30):
+            return job
+        raise SlurmError(f"Slurm does not know job {self.job}")
 
     def _note_end(self, status: int, seconds: int) -> None:
         if not self.stopped:
             return self.note("failed" if status else "done", status=status, seconds=seconds)
         ending = "CANCELLED"  # a program may answer SIGTERM by saving and exiting 0, but that is not done
         with suppress(SlurmError):
-            ending = "TIMEOUT" if self._ask("%r") == "TimeLimit" else ending
+            ending = "TIMEOUT" if self._in_queue().reason == "TimeLimit" else ending
         return self.note(
             "failed", status=OUT_OF_TIME if ending == "TIMEOUT" else STOPPED, seconds=seconds, ending=ending
         )
@@ -134,7 +138,7 @@ class Attempt:
         while True:
             asked, pause = time.monotonic(), 10
             with suppress(SlurmError):
-                left = parse_duration(self._ask("%L"))
+                left = self._in_queue().seconds_left
                 deadline, pause = asked + (3600 + margin if left is None else left), 300
             remaining = deadline - margin - time.monotonic()
             if remaining < 1:
@@ -145,7 +149,7 @@ class Attempt:
 
     def _on_each_node(self, *argv: str) -> str:
         spread = (f"--nodes={self.nodes}", f"--ntasks={self.nodes}", "--ntasks-per-node=1")
-        return slurm("srun", "--overlap", *spread, *argv, timeout=60)
+        return run_slurm(["srun", "--overlap", *spread, *argv], timeout=60)
 
     def _warn(self) -> bool:
         if self.nodes == 1:
@@ -168,30 +172,30 @@ class Attempt:
         return 128 - returncode if returncode < 0 else returncode
 
     def _faulty_node(self) -> str | None:
-        nodes = self._ask("%N")  # --auto-resume swaps nodes under a running job
-        listed = rows(slurm("sinfo", "-ahN", "-n", nodes, "-o", "%N|%o|%T"), 3)
-        port = int(setting("SlurmdPort")) if self.nodes > 1 else None
-        for name, address, state in sorted(set(map(tuple, listed))):
-            if state.startswith(("down", "fail")) or (port and not _answers(address, port)):
-                return name
+        slurm = Slurm()
+        addresses = slurm.addresses(self._in_queue().nodes)  # --auto-resume swaps nodes under a running job
+        port = int(slurm.setting("SlurmdPort")) if self.nodes > 1 else None
+        for node in (node for node in slurm.nodes() if node.name in addresses):
+            if node.state.startswith(("down", "fail")) or (port and not _answers(addresses[node.name], port)):
+                return node.name
         return None
 
     def _requeue(self, why: str) -> None:
         """Returns only if the job is ending anyway, or Slurm refuses, as it does under --no-requeue."""
         try:
             # Requeueing would bring back a job that someone has just cancelled.
-            if self._ask("%T") != "RUNNING":
+            if self._in_queue().state != "RUNNING":
                 return
             say(f"{why}: requeueing")
             self.note("waiting")
-            slurm("scontrol", "requeue", self.job)
+            Slurm().requeue(self.job)
         except SlurmError as error:
             if not self.stopped:  # else Slurm's SIGTERM has reached scontrol too
                 say(f"Slurm would not requeue the job: {error}")
                 return
-        for _ in range(600):
-            if not self.stopped:
-                time.sleep(0.1)
+        for _ in ticks(60, longest=0.1):
+            if self.stopped:
+                break
         self._remove_local_folder()  # only now: it can take longer than was left
         sys.exit(STOPPED)
 

@@ -1,5 +1,4 @@
 """Saving what exists only on FSx, and putting it back. The controller runs this as root, with its own role.
 
-`hp` sends the program each time, so a cluster made by an older version runs today's code. A path here is relative
-to the file system's root, and a folder's ends in "/", as its key does.
+A path here is relative to the file system's root, and a folder's ends in "/", as its key does.
 """

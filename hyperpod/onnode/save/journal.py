@@ -3,14 +3,17 @@
 Losing it costs only time: files are then compared with the bucket by their content.
 """
 
+from __future__ import annotations
+
 import os
 import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
+from typing import Dict, Tuple
 
 from hyperpod.onnode.save.task import Outcome
 
-Known = dict[str, tuple[str, str]]  # path: fingerprint and ETag
+Known = Dict[str, Tuple[str, str]]  # path: fingerprint and ETag
 
 
 class Journal:

@@ -1,5 +1,7 @@
 """Where a path is kept in the data bucket. Saves must stay readable, so none of this may change."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import re
@@ -25,7 +27,7 @@ def saved_name(path: str) -> str:
     """The path itself if S3 can take it, and otherwise a likeness that no other path has."""
     if fits_a_key(path, NAME_LIMIT):
         return path
-    parts = path.removesuffix("/").split("/")
+    parts = path.rstrip("/").split("/")
     name = "/".join(part if fits_a_key(part) else _likeness(_NOT_UTF8.sub("_", part), part) for part in parts)
     if not fits_a_key(name, NAME_LIMIT - 1):
         name = f"{_cut(name, 700).rpartition('/')[0]}/{_likeness(name.rpartition('/')[2], path)}"

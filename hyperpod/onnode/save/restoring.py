@@ -1,5 +1,7 @@
 """Putting saved files back. Nothing on the file system is destroyed, and a restore can be repeated."""
 
+from __future__ import annotations
+
 import os
 import stat
 from collections.abc import Iterator
@@ -7,14 +9,18 @@ from contextlib import closing, suppress
 from itertools import count
 from typing import NamedTuple
 
+from hyperpod.files import replacing, status_of, write_all
 from hyperpod.onnode.save.journal import Journal
 from hyperpod.onnode.save.keys import SAVED, digest
 from hyperpod.onnode.save.rules import DRAFT_PREFIX, is_skeleton
-from hyperpod.onnode.save.store import Listed, Objects
-from hyperpod.onnode.save.task import Counts, Outcome, Progress, Tally, Task
+from hyperpod.onnode.save.store import Objects
+from hyperpod.onnode.save.task import Counts, Outcome, Tally, Task
 from hyperpod.onnode.save.tree import Changed, Content, fingerprint, holds_data
-from hyperpod.onnode.save.workers import Worker, Workers, batched
+from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
+from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, Posix, read_posix
+from hyperpod.portable.s3url import is_path, parent_of
+from hyperpod.portable.s3xml import Object
 
 # The mode of a folder that a restore has made and not yet finished, by which the next one knows it too.
 UNFINISHED = 0o1700
@@ -23,18 +29,7 @@ ASIDE = ".before-restore"
 
 class Item(NamedTuple):
     path: str
-    listed: Listed
-
-
-def parent_of(path: str) -> str:
-    return path[: path.rfind("/", 0, -1) + 1]
-
-
-def _lstat(file: str) -> os.stat_result | None:
-    try:
-        return os.lstat(file)
-    except FileNotFoundError:
-        return None
+    listed: Object
 
 
 def _apply(file: str, posix: Posix, mode: int) -> None:
@@ -50,18 +45,11 @@ def _owner_of(folder: str) -> Owner:
     return Owner(status.st_uid, status.st_gid)
 
 
-def _write_all(descriptor: int, data: bytes, offset: int) -> None:
-    rest = memoryview(data)
-    while rest:
-        written = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[written:], offset + written
-
-
-def _fetch(worker: Worker, listed: Listed, draft: str) -> None:
+def _fetch(worker: Worker, listed: Object, draft: str) -> None:
     with suppress(FileNotFoundError):
         os.unlink(draft)
     with open(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "rb", buffering=0) as file:
-        headers = worker.store.download(worker.task.bucket, listed, lambda *part: _write_all(file.fileno(), *part))
+        headers = worker.store.download(worker.task.bucket, listed, lambda *part: write_all(file.fileno(), *part))
         posix = read_posix(headers)
         if stat.S_ISLNK(mode := posix.mode or FILE_MODE):
             os.unlink(draft)
@@ -69,7 +57,7 @@ def _fetch(worker: Worker, listed: Listed, draft: str) -> None:
     _apply(draft, posix, mode)
 
 
-def _in_the_way(worker: Worker, file: str, status: os.stat_result, listed: Listed) -> str:
+def _in_the_way(worker: Worker, file: str, status: os.stat_result, listed: Object) -> str:
     """What to do about something that already has the name: "present", "kept", "set aside" or "restored"."""
     if stat.S_ISDIR(status.st_mode) or not holds_data(status):
         return "blocked"
@@ -78,29 +66,26 @@ def _in_the_way(worker: Worker, file: str, status: os.stat_result, listed: Liste
             return "present"
     if stat.S_ISREG(status.st_mode) and is_skeleton(file):
         return "restored"
-    saved_at = read_posix(worker.store.headers(worker.task.bucket, listed.key)).mtime_ns or 0
+    saved_at = read_posix(worker.store.headers(worker.task.bucket, listed.path)).mtime_ns or 0
     return "set aside" if status.st_mtime_ns < saved_at else "kept"
 
 
-def _restore_file(worker: Worker, path: str, listed: Listed) -> Outcome:
+def _restore_file(worker: Worker, path: str, listed: Object) -> Outcome:
     file, draft = f"{worker.task.root}/{path}", f"{worker.task.root}/{parent_of(path)}{DRAFT_PREFIX}{digest(path)}"
-    there = _lstat(file)
+    there = status_of(file)
     label = _in_the_way(worker, file, there, listed) if there else "restored"
     if label not in ("restored", "set aside"):
         return Outcome(path, (label,), listed.size)
     try:
-        _fetch(worker, listed, draft)
-        made = os.lstat(draft)
-        if label == "set aside":
-            os.rename(file, next(name for n in count() if not _lstat(name := f"{file}{ASIDE}{n or ''}")))
-        elif there:
-            os.unlink(file)
-        os.link(draft, file, follow_symlinks=False)  # unlike a rename, this cannot land on a file made meanwhile
+        with replacing(file, overwrite=False, draft=draft):  # which cannot land on a file made meanwhile
+            _fetch(worker, listed, draft)
+            made = os.lstat(draft)
+            if label == "set aside":
+                os.rename(file, next(name for n in count() if not status_of(name := f"{file}{ASIDE}{n or ''}")))
+            elif there:
+                os.unlink(file)
     except FileExistsError:
         return Outcome(path, ("kept",), listed.size)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
     placed = os.lstat(file)
     untouched = (placed.st_ino, placed.st_mtime_ns) == (made.st_ino, made.st_mtime_ns)
     return Outcome(path, tuple({"restored", label}), listed.size, fingerprint(placed) * untouched, listed.etag)
@@ -118,7 +103,7 @@ def _is_unfinished(folder: str) -> bool:
 def finish_batch(worker: Worker, items: list[Item]) -> list[Outcome]:
     def finish(item: Item) -> Outcome:
         if _is_unfinished(folder := f"{worker.task.root}/{item.path[:-1]}"):
-            posix = read_posix(worker.store.headers(worker.task.bucket, item.listed.key))
+            posix = read_posix(worker.store.headers(worker.task.bucket, item.listed.path))
             _apply(folder, posix, stat.S_IFDIR | stat.S_IMODE(posix.mode or FOLDER_MODE))
         return Outcome(item.path, (), 0, "", item.listed.etag)
 
@@ -150,23 +135,19 @@ class Folders:
         return True
 
 
-def is_safe_path(path: str) -> bool:
-    return "\0" not in path and all(part not in ("", ".", "..") for part in path.removesuffix("/").split("/"))
-
-
-def restore(task: Task, progress: Progress) -> Counts:
+def restore(task: Task, progress: SharedProgress) -> Counts:
     store, tally, folders = Objects(task.region), Tally(), Folders(task.root)
     index = store.read_index(task.bucket)
     saved_folders: list[Item] = []
 
     def files() -> Iterator[Item]:
-        for listed in (listed for page in store.pages(task.bucket, SAVED) for listed in page if listed.key != SAVED):
-            name = listed.key.removeprefix(SAVED)
+        for listed in (listed for page in store.pages(task.bucket, SAVED) for listed in page if listed.path != SAVED):
+            name = listed.path[len(SAVED) :]
             path = index.real_paths.get(name, name)
             is_folder = path.endswith("/")
             if index.retired.get(name) == listed.etag:
                 tally.add([Outcome(path, () if is_folder else ("retired",), listed.size)])
-            elif not (is_safe_path(path) and folders.make(path if is_folder else parent_of(path))):
+            elif not (is_path(path) and folders.make(path if is_folder else parent_of(path))):
                 tally.add([Outcome(path, ("blocked",), listed.size)])
             elif is_folder:
                 saved_folders.append(Item(path, listed))
@@ -177,7 +158,7 @@ def restore(task: Task, progress: Progress) -> Counts:
     with Workers(task, progress) as workers, closing(Journal(task.state)) as journal:
         # Folders come last, since each file that arrives moves its folder's time.
         for work, items in ((restore_batch, files()), (finish_batch, saved_folders)):
-            for outcomes in workers.outcomes(work, batched(items)):
+            for outcomes in workers.outcomes(work, batched(items, BATCH)):
                 journal.remember(outcomes)
                 tally.add(outcomes)
     for folder, usable in folders.usable.items():

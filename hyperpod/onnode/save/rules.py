@@ -1,5 +1,7 @@
 """What is left out of a save. When in doubt a file is saved: only known secrets and known caches are listed."""
 
+from __future__ import annotations
+
 import filecmp
 import json
 import os

@@ -1,5 +1,8 @@
 """A save walks the file system until a whole walk finds every file in S3 and unchanged. That last walk is the proof."""
 
+from __future__ import annotations
+
+import math
 import os
 import stat
 import time
@@ -12,11 +15,23 @@ from hyperpod.onnode.save import exports
 from hyperpod.onnode.save.journal import Journal, Known
 from hyperpod.onnode.save.keys import REPLACED, SAVED, saved_name
 from hyperpod.onnode.save.rules import SECRET_LIMIT, is_secret, is_skeleton
-from hyperpod.onnode.save.store import Index, Listed, Objects
-from hyperpod.onnode.save.task import Counts, Link, Outcome, Progress, Tally, Task
-from hyperpod.onnode.save.tree import Changed, Content, fingerprint, holds_data, let_settle, size_of, status_of, walk
-from hyperpod.onnode.save.workers import Worker, Workers, batched
+from hyperpod.onnode.save.store import Index, Objects
+from hyperpod.onnode.save.task import Counts, Link, Outcome, Tally, Task
+from hyperpod.onnode.save.tree import (
+    Changed,
+    Content,
+    current_status,
+    fingerprint,
+    holds_data,
+    let_settle,
+    size_of,
+    walk,
+)
+from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
+from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import Owner, posix_headers
+from hyperpod.portable.s3xml import Object
+from hyperpod.waiting import pauses
 
 PASSES = 5
 SLOWEST_EXPORT = 50 * 2**20  # bytes a second: a large file shows no progress until it has arrived
@@ -32,7 +47,7 @@ class Batch(NamedTuple):
 
 def _status(root: str, path: str) -> os.stat_result | Outcome:
     try:
-        status = status_of(root, path)
+        status = current_status(root, path)
     except Changed:
         return Outcome(path, ("changing",))
     return status if holds_data(status) else Outcome(path, ("special",))
@@ -58,7 +73,7 @@ def _left_out_for_content(file: str, status: os.stat_result, content: Content) -
     return "secret" if is_secret(content.read(0, content.size)) else "skeleton" if is_skeleton(file) else None
 
 
-def _send(worker: Worker, path: str, status: os.stat_result, listed: Listed | None, own_etag: str) -> Outcome:
+def _send(worker: Worker, path: str, status: os.stat_result, listed: Object | None, own_etag: str) -> Outcome:
     task, store, file = worker.task, worker.store, f"{worker.task.root}/{path}"
     let_settle(status)
     headers = dict(posix_headers(status.st_mode, Owner(status.st_uid, status.st_gid), status.st_mtime_ns))
@@ -66,7 +81,7 @@ def _send(worker: Worker, path: str, status: os.stat_result, listed: Listed | No
         if reason := _left_out_for_content(file, status, content):
             return Outcome(path, (reason,), content.size)
         same = listed is not None and store.matches(content, listed)
-        if listed and same and headers.items() <= store.headers(task.bucket, listed.key).items():
+        if listed and same and headers.items() <= store.headers(task.bucket, listed.path).items():
             return Outcome(path, ("saved",), content.size, fingerprint(status), listed.etag)
         labels = ["saved", "sent"]
         if listed and not same and listed.etag != own_etag:
@@ -77,14 +92,16 @@ def _send(worker: Worker, path: str, status: os.stat_result, listed: Listed | No
     return Outcome(path, tuple(labels), content.size, fingerprint(status), etag)
 
 
-def _save_path(worker: Worker, path: str, status: os.stat_result, listed: Listed | None, known: Known) -> Outcome:
+def _save_path(worker: Worker, path: str, status: os.stat_result, listed: Object | None, known: Known) -> Outcome:
     own_fingerprint, own_etag = known.get(path, ("", ""))
     try:
         if listed and (own_fingerprint, own_etag) == (fingerprint(status), listed.etag):
             outcome = Outcome(path, ("saved",), size_of(status), own_fingerprint, own_etag)
         else:
             outcome = _send(worker, path, status, listed, own_etag)
-            if "sent" not in outcome.labels and fingerprint(status_of(worker.task.root, path)) != fingerprint(status):
+            if "sent" not in outcome.labels and fingerprint(current_status(worker.task.root, path)) != fingerprint(
+                status
+            ):
                 raise Changed  # for what was sent, the next pass checks this
     except Changed:
         outcome = Outcome(path, ("changing",))
@@ -103,7 +120,7 @@ def save_batch(worker: Worker, batch: Batch) -> list[Outcome]:
 
     def save_path(path: str) -> Outcome:
         listed = listing.get(name := saved_name(path))
-        exact = listed if listed and listed.key == SAVED + name else None
+        exact = listed if listed and listed.path == SAVED + name else None
         return _save_path(worker, path, statuses[path], exact, batch.known)
 
     outcomes += worker.each(save_path, statuses)
@@ -141,11 +158,11 @@ def _included(task: Task, folders: Iterable[str], tally: Tally) -> Iterator[str]
 
 def _batches(task: Task, paths: Iterable[str], await_exports: bool, journal: Journal | None = None) -> Iterator[Batch]:
     for link, run in groupby(paths, task.link_of):
-        for batch in batched(run):
+        for batch in batched(run, BATCH):
             yield Batch(link, batch, journal.known(batch) if journal else {}, await_exports)
 
 
-def list_unsaved(task: Task, progress: Progress) -> Counts:
+def list_unsaved(task: Task, progress: SharedProgress) -> Counts:
     tally = Tally()
     progress.begin("listing")
     with Workers(task, progress) as workers:
@@ -154,21 +171,22 @@ def list_unsaved(task: Task, progress: Progress) -> Counts:
     return tally.counts
 
 
-def _await_exports(task: Task, workers: Workers, progress: Progress, pending: list[Outcome]) -> bool:
+def _await_exports(task: Task, workers: Workers, progress: SharedProgress, pending: list[Outcome]) -> bool:
     """True once all have arrived; False once none has for too long."""
-    began = last_arrival = time.monotonic()
-    while pending:
-        progress.begin("exporting", waiting=len(pending))
-        allowed = task.patience + max(outcome.size for outcome in pending) / SLOWEST_EXPORT
-        if time.monotonic() - last_arrival >= allowed:
-            return False
-        time.sleep(min(max((time.monotonic() - began) / 5, 0.2), 10))
+    last_arrival = time.monotonic()
+    for pause in pauses(math.inf, longest=10):
+        if not pending:
+            return True
+        progress.begin("exporting", len(pending))
+        if time.monotonic() - last_arrival >= task.patience + max(o.size for o in pending) / SLOWEST_EXPORT:
+            break
+        time.sleep(pause)
         rechecked = workers.outcomes(recheck_batch, _batches(task, sorted(o.path for o in pending), True))
         still = [outcome for outcomes in rechecked for outcome in outcomes if "pending" in outcome.labels]
         if len(still) < len(pending):
             last_arrival = time.monotonic()
         pending = still
-    return True
+    return False
 
 
 def updated_index(index: Index, entries: Iterable[tuple[str, str, bool]]) -> Index:
@@ -183,7 +201,7 @@ def updated_index(index: Index, entries: Iterable[tuple[str, str, bool]]) -> Ind
     return Index(real_paths, retired)
 
 
-def save(task: Task, progress: Progress) -> Counts:
+def save(task: Task, progress: SharedProgress) -> Counts:
     """The counts of the last pass. If one of UNSETTLED or "unreadable" is among them, not all is safe."""
     store, replaced, await_exports = Objects(task.region), Tally(), task.patience > 0
     index = store.read_index(task.bucket)
@@ -205,4 +223,4 @@ def save(task: Task, progress: Progress) -> Counts:
                 break
             # The last two passes are kept for saving what has not been exported, and for verifying that.
             await_exports &= number < PASSES - 3 and _await_exports(task, workers, progress, pending)
-    return tally.counts | replaced.counts
+    return {**tally.counts, **replaced.counts}

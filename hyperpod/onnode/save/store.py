@@ -1,38 +1,28 @@
 """S3, with every byte checked by MD5 on its way in and out."""
 
+from __future__ import annotations
+
 import base64
 import gzip
 import hashlib
-import html
 import json
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote
 
+from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import AwsError, Reply, RoleClient
 from hyperpod.onnode.save.keys import INDEX, likely_parts, parts_of
-from hyperpod.onnode.save.task import Refusal
 from hyperpod.onnode.save.tree import Content
+from hyperpod.portable.s3xml import Object, parse_page, xml_fields
 
 INDEX_VERSION = 1
 SMALL = 2**20  # anything larger goes through the few part threads, which bounds the memory in use
 PART_THREADS = 12
 T = TypeVar("T")
-
-
-class Listed(NamedTuple):
-    key: str
-    size: int
-    etag: str
-    written: str = ""  # as in 2030-01-02T03:04:05.000Z
-
-    @property
-    def part_count(self) -> int:
-        return int(self.etag.partition("-")[2] or 1)
 
 
 class Index(NamedTuple):
@@ -43,24 +33,19 @@ class Index(NamedTuple):
 
 
 def _md5(data: bytes) -> bytes:
-    return hashlib.md5(data, usedforsecurity=False).digest()
+    return hashlib.md5(data).digest()
 
 
 def _etag(digests: list[bytes]) -> str:
     return digests[0].hex() if len(digests) == 1 else f"{_md5(b''.join(digests)).hex()}-{len(digests)}"
 
 
-def _element(name: str, xml: str) -> str:
-    return html.unescape(xml.partition(f"<{name}>")[2].partition(f"</{name}>")[0])
-
-
-def _listed(xml: str) -> Listed:
-    key, size, etag, written = (_element(name, xml) for name in ("Key", "Size", "ETag", "LastModified"))
-    return Listed(unquote_plus(key), int(size), etag.strip('"'), written)
+def _part_count(listed: Object) -> int:
+    return int(listed.etag.partition("-")[2] or 1)
 
 
 def _etag_in(reply: Reply) -> str:
-    return (_element("ETag", reply.body.decode(errors="replace")) or reply.headers["etag"]).strip('"')
+    return (xml_fields(reply.body.decode(errors="replace")).get("ETag") or reply.headers["etag"]).strip('"')
 
 
 def _verify(key: str, headers: Mapping[str, str], etag: str, digests: list[bytes]) -> None:
@@ -79,30 +64,30 @@ class Objects:
         self._s3, self._count_bytes = RoleClient(region).s3, count_bytes
         self._part_threads = ThreadPoolExecutor(PART_THREADS)
 
-    def pages(self, bucket: str, prefix: str, after: str = "", size: int = 1000) -> Iterator[list[Listed]]:
+    def pages(self, bucket: str, prefix: str, after: str = "", size: int = 1000) -> Iterator[list[Object]]:
         query = {"list-type": "2", "encoding-type": "url", "prefix": prefix, "max-keys": str(min(size, 1000))}
         position = {"start-after": after} if after else {}
         while True:
-            xml = self._s3("GET", bucket, query=query | position).body.decode()
-            yield [*map(_listed, re.findall("<Contents>(.*?)</Contents>", xml, re.DOTALL))]
-            if _element("IsTruncated", xml) != "true":
+            page = parse_page(self._s3("GET", bucket, query={**query, **position}).body.decode(), 0)
+            yield page.objects
+            if not page.token:
                 return
-            position = {"continuation-token": _element("NextContinuationToken", xml)}
+            position = {"continuation-token": page.token}
 
-    def look_up(self, bucket: str, prefix: str, names: Iterable[str]) -> dict[str, Listed]:
+    def look_up(self, bucket: str, prefix: str, names: Iterable[str]) -> dict[str, Object]:
         """Each name's object or, for a folder without one, the first in it. Neighbours share a request."""
         wanted, found = sorted((prefix + name for name in names), reverse=True), {}
         while wanted:
             for page in self.pages(bucket, prefix, _just_before(wanted[-1]), len(wanted) + 50):
-                if page and page[-1].key >= wanted[-1]:
+                if page and page[-1].path >= wanted[-1]:
                     break
             else:
                 break
-            keys = [listed.key for listed in page]
+            keys = [listed.path for listed in page]
             while wanted and wanted[-1] <= keys[-1]:
                 key = wanted.pop()
                 listed = page[bisect_left(keys, key)]
-                if listed.key == key or (key.endswith("/") and listed.key.startswith(key)):
+                if listed.path == key or (key.endswith("/") and listed.path.startswith(key)):
                     found[key[len(prefix) :]] = listed
         return found
 
@@ -119,9 +104,9 @@ class Objects:
         finally:
             wait([future for future in futures if not future.cancel()])
 
-    def matches(self, content: Content, listed: Listed) -> bool:
+    def matches(self, content: Content, listed: Object) -> bool:
         """False also where the ETag cannot tell."""
-        parts = likely_parts(content.size, listed.part_count) if content.size == listed.size else None
+        parts = likely_parts(content.size, _part_count(listed)) if content.size == listed.size else None
         if parts is None:
             return False
         return listed.etag == _etag(self._each_part(parts, lambda _, offset, size: _md5(content.read(offset, size))))
@@ -143,10 +128,10 @@ class Objects:
         send: Callable[[dict[str, str], int, int], str],
     ) -> Reply:
         started = self._s3("POST", bucket, key, query={"uploads": ""}, headers=headers)
-        upload = {"uploadId": _element("UploadId", started.body.decode(errors="replace"))}
+        upload = {"uploadId": xml_fields(started.body.decode(errors="replace"))["UploadId"]}
         try:
             etags = self._each_part(
-                parts_of(size), lambda number, *part: send(upload | {"partNumber": str(number)}, *part)
+                parts_of(size), lambda number, *part: send({**upload, "partNumber": str(number)}, *part)
             )
             parts = (f'<Part><PartNumber>{n}</PartNumber><ETag>"{e}"</ETag></Part>' for n, e in enumerate(etags, 1))
             body = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
@@ -169,34 +154,34 @@ class Objects:
         _verify(key, reply.headers, etag := _etag_in(reply), [digests[offset] for offset in sorted(digests)])
         return etag
 
-    def copy(self, bucket: str, source: Listed, key: str) -> None:
-        origin = {"x-amz-copy-source": quote(f"/{bucket}/{source.key}")}
+    def copy(self, bucket: str, source: Object, key: str) -> None:
+        origin = {"x-amz-copy-source": quote(f"/{bucket}/{source.path}")}
         if len(parts_of(source.size)) == 1:
             self._s3("PUT", bucket, key, headers=origin)
             return
 
         def send(query: dict[str, str], offset: int, size: int) -> str:
             span = {"x-amz-copy-source-range": f"bytes={offset}-{offset + size - 1}"}
-            return _etag_in(self._s3("PUT", bucket, key, query=query, headers=origin | span))
+            return _etag_in(self._s3("PUT", bucket, key, query=query, headers={**origin, **span}))
 
-        metadata = {k: v for k, v in self.headers(bucket, source.key).items() if k.startswith("x-amz-meta-")}
+        metadata = {k: v for k, v in self.headers(bucket, source.path).items() if k.startswith("x-amz-meta-")}
         self._in_parts(bucket, key, source.size, metadata, send)
 
-    def download(self, bucket: str, listed: Listed, write: Callable[[bytes, int], object]) -> dict[str, str]:
+    def download(self, bucket: str, listed: Object, write: Callable[[bytes, int], object]) -> dict[str, str]:
         """Hand each part and its offset to `write`, and return the object's headers."""
         headers: dict[str, str] = {}
 
         def fetch(_: int, offset: int, size: int) -> bytes:
             span = {"range": f"bytes={offset}-{offset + size - 1}"} if size < listed.size else {}
-            reply = self._s3("GET", bucket, listed.key, headers={"if-match": f'"{listed.etag}"', **span})
+            reply = self._s3("GET", bucket, listed.path, headers={"if-match": f'"{listed.etag}"', **span})
             headers.update(reply.headers)
             write(reply.body, offset)
             self._count_bytes(size)
             return _md5(reply.body)
 
         digests = self._each_part(parts_of(listed.size), fetch)
-        if listed.part_count == len(digests):  # or someone else has put it there
-            _verify(listed.key, headers, listed.etag, digests)
+        if _part_count(listed) == len(digests):  # or someone else has put it there
+            _verify(listed.path, headers, listed.etag, digests)
         return headers
 
     def read_index(self, bucket: str) -> Index:
@@ -207,7 +192,7 @@ class Objects:
                 raise
             return Index({}, {})
         if stored["version"] > INDEX_VERSION:
-            raise Refusal("a newer hyperpod-kit made the last save", "upgrade hyperpod-kit")
+            raise HyperPodError("a newer hyperpod-kit made the last save", "upgrade hyperpod-kit")
         return Index(stored["real_paths"], stored["retired"])
 
     def write_index(self, bucket: str, index: Index) -> None:

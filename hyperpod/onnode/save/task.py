@@ -1,16 +1,13 @@
 """What `hp` asks for, and what it is told."""
 
-import multiprocessing
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Dict, NamedTuple
 
 EXAMPLES = 20
-Counts = dict[str, dict[str, Any]]  # label: files, size and the first few paths
-
-
-class Refusal(Exception):
-    """A message and its fix."""
+Counts = Dict[str, Dict[str, Any]]  # label: files, size and the first few paths
 
 
 class Link(NamedTuple):
@@ -34,7 +31,7 @@ class Task:
     exported_until: float | None = None  # the export queue is stuck at this time: later changes are not in S3
 
     @classmethod
-    def parse(cls, fields: dict[str, Any]) -> "Task":
+    def parse(cls, fields: dict[str, Any]) -> Task:
         task = cls(**fields)
         return replace(task, links=tuple(Link(*link) for link in task.links))
 
@@ -63,15 +60,3 @@ class Tally:
                 count["size"] += outcome.size
                 if count["files"] <= EXAMPLES:
                     count["paths"].append(f"{outcome.path} ({outcome.error})" if outcome.error else outcome.path)
-
-
-class Progress:
-    def __init__(self) -> None:
-        self.moved = multiprocessing.get_context("spawn").Value("q", 0)  # bytes, which the workers add to
-        self.begin("starting")
-
-    def begin(self, stage: str, waiting: int = 0) -> None:
-        self.stage, self.files, self.waiting = stage, 0, waiting
-
-    def snapshot(self) -> dict[str, object]:
-        return {"stage": self.stage, "files": self.waiting or self.files, "size": self.moved.value}

@@ -1,12 +1,15 @@
 """Reading the file system, where each call may be a round trip to a server."""
 
+from __future__ import annotations
+
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
+from hyperpod.files import status_of
 from hyperpod.onnode.save.rules import left_out_as
 
 LOOK_AHEAD = 32
@@ -25,17 +28,19 @@ def _children(root: str, folder: str) -> list[str]:
     return sorted(names)
 
 
-def walk(root: str, start: str = "") -> Iterator[tuple[str, str | None]]:
+def walk(
+    root: str, start: str = "", left_out: Callable[[str, str], str | None] = left_out_as
+) -> Iterator[tuple[str, str | None]]:
     """Every path in the order of S3's listings, with the reason if it is left out. An unreadable folder raises."""
     with ThreadPoolExecutor(LOOK_AHEAD) as readers:
 
         def level(listing: Future[list[str]]) -> Iterator[tuple[str, str | None, Future[list[str]] | None]]:
-            children = [(path, left_out_as(root, path)) for path in listing.result()]
+            children = [(path, left_out(root, path)) for path in listing.result()]
             folders = (path for path, reason in children if path.endswith("/") and not reason)
             ahead = {path: readers.submit(_children, root, path) for path in islice(folders, LOOK_AHEAD)}
             for path, reason in children:
                 if inner := ahead.pop(path, None):
-                    ahead |= {later: readers.submit(_children, root, later) for later in islice(folders, 1)}
+                    ahead.update({later: readers.submit(_children, root, later) for later in islice(folders, 1)})
                 yield path, reason, inner
 
         levels = [level(readers.submit(_children, root, start))]
@@ -49,12 +54,9 @@ def walk(root: str, start: str = "") -> Iterator[tuple[str, str | None]]:
                 levels.pop()
 
 
-def status_of(root: str, path: str) -> os.stat_result:
-    try:
-        status = os.lstat(f"{root}/{path}".removesuffix("/"))
-    except (FileNotFoundError, NotADirectoryError):
-        raise Changed from None
-    if stat.S_ISDIR(status.st_mode) != path.endswith("/"):
+def current_status(root: str, path: str) -> os.stat_result:
+    status = status_of(f"{root}/{path}".rstrip("/"))
+    if status is None or stat.S_ISDIR(status.st_mode) != path.endswith("/"):
         raise Changed
     return status
 

@@ -1,21 +1,30 @@
 """Processes that each take a batch of paths and work on it with threads. One Python cannot fill S3's request rate."""
 
+from __future__ import annotations
+
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Callable, TypeVar
 
 from hyperpod.onnode.save.store import Objects
-from hyperpod.onnode.save.task import Outcome, Progress, Task
+from hyperpod.onnode.save.task import Outcome, Task
+from hyperpod.progress import Progress
 
 BATCH = 500
 PROCESSES = min(os.cpu_count() or 1, 4)
 THREADS = 192 // PROCESSES  # at 30 ms a request, more than S3 admits under one prefix
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class SharedProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self.moved = multiprocessing.get_context("spawn").Value("q", 0)  # bytes, which the workers add to
 
 
 class Worker:
@@ -31,7 +40,8 @@ class Worker:
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """The results, in any order. A future for each item would cost more than checking an unchanged file does."""
         waiting = list(items)
-        shared, results = iter(waiting), list[R]()
+        shared = iter(waiting)
+        results: list[R] = []
 
         def drain() -> None:
             for item in shared:
@@ -45,7 +55,7 @@ class Worker:
         return results
 
 
-Work = Callable[[Worker, T], list[Outcome]]
+Work = Callable[[Worker, T], "list[Outcome]"]
 _worker: Worker
 
 
@@ -66,7 +76,7 @@ def _do(work: Work[T], batch: T) -> list[Outcome]:
 
 
 class Workers(ProcessPoolExecutor):
-    def __init__(self, task: Task, progress: Progress) -> None:
+    def __init__(self, task: Task, progress: SharedProgress) -> None:
         super().__init__(PROCESSES, multiprocessing.get_context("spawn"), _begin, (task, progress.moved))
         self._progress = progress
 
@@ -79,9 +89,3 @@ class Workers(ProcessPoolExecutor):
             for future in done:
                 self._progress.files += len(future.result())
                 yield future.result()
-
-
-def batched(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, BATCH)):
-        yield batch

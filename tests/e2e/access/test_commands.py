@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hyperpod.access.connection import connect
+from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError
 from hyperpod.names import data_bucket
+from hyperpod.onnode.jobs.requests import read_text
+from hyperpod.portable.slurm import run_slurm
+from hyperpod.programs import NoAnswer
 from hyperpod.target import Target
 
 
@@ -35,11 +39,9 @@ def test_a_foreign_cluster_with_no_shared_home_bucket_or_slurm_is_still_served(f
 
     content = random.Random(1).randbytes(40_000) * 14
     (me.folder / "big").write_bytes(content)
-    assert "by scp" in me.hp("cp", "big", ":a b/").stderr
+    assert "through SSM" in me.hp("cp", "big", ":a b/").stderr
     me.hp("cp", ":a b/big", "back")
     assert (me.folder / "back").read_bytes() == content
-    assert not list(foreign.machine("head").path("/tmp").glob("hp-cp-*"))
-
     foreign.sandbox.faults(scope=me.key, ssm_not_connected=True)
     me.hang_up()
     listed = me.hp("nodes")
@@ -57,8 +59,8 @@ def test_cp_copies_a_folder_both_ways_through_s3_and_leaves_nothing_there(cluste
 
     assert "Would copy 4 files" in cluster.hp("cp", "--dry-run", source, f":{remote}/").stderr
     assert cluster.node_exec("login", "test", "-e", f"/fsx/ubuntu/{remote}", check=False).returncode == 1
-    assert "scp" not in cluster.hp("cp", source, f":{remote}/").stderr
-    assert "scp" not in cluster.hp("cp", f":~/{remote}/my*", tmp_path / "back").stderr
+    assert "through SSM" not in cluster.hp("cp", source, f":{remote}/").stderr
+    assert "through SSM" not in cluster.hp("cp", f":~/{remote}/my*", tmp_path / "back").stderr
     assert {name: (tmp_path / "back" / name).read_bytes() for name in files} == files
     assert (tmp_path / "back" / "latest").is_symlink()
     assert (tmp_path / "back" / "empty folder").is_dir()
@@ -86,10 +88,11 @@ def test_a_connection_tells_a_failed_command_from_a_lost_login_and_resends_neith
         connection.run(["eval", f"echo once >> {marker}; kill $PPID; sleep 1"])
     assert connection.run(["cat", marker]).stdout == b"once\n"
 
-    program = tmp_path / "program.py"
-    program.write_text("import json, os, sys\njson.dump([json.load(sys.stdin), os.getuid()], sys.stdout)\n")
-    assert connection.call(program, {"é": "\n"}, sudo=True) == [{"é": "\n"}, 0]
-
+    with pytest.raises(HyperPodError, match="/etc/shadow: Permission denied"):
+        connection.call(read_text, "/etc/shadow")
+    assert "root:" in Runtime(connection, sudo=True).call(read_text, "/etc/shadow")
+    with pytest.raises(NoAnswer, match=r"within 0\.5 seconds"):
+        Runtime(connection, timeout=0.5).call(run_slurm, ["sleep", "60"])
     with ThreadPoolExecutor(11) as pool:  # one more than sshd allows on one login
         done = list(pool.map(lambda n: connection.run(["eval", f"sleep 1; echo {n}"]), range(11)))
     assert [(each.stdout, each.stderr) for each in done] == [(b"%d\n" % n, b"") for n in range(11)]

@@ -23,13 +23,10 @@ class Store(Progress):
     """A new bucket. Pushes go to its `data/`."""
 
     def __init__(self, s3):
-        super().__init__()
         self.s3, self.bucket, self.said = s3, uuid.uuid4().hex, []
+        super().__init__(self.said.append)
         self.url = f"s3://{self.bucket}/data"
         s3.create_bucket(Bucket=self.bucket)
-
-    def say(self, message):
-        self.said.append(message)
 
     def push(self, source, below="", **options):
         return push(Target(), str(source), self.url + below, PushOptions(**options), self)

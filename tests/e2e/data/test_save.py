@@ -12,7 +12,8 @@ from hyperpod.access.connection import connect
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import RoleClient
 from hyperpod.onnode.save import restoring, saving
-from hyperpod.onnode.save.task import Progress, Task
+from hyperpod.onnode.save.task import Task
+from hyperpod.onnode.save.workers import SharedProgress
 from hyperpod.sandbox.minio import minio
 from hyperpod.saves import control as data_save
 from hyperpod.saves.report import RestoreSummary, SaveSummary, read_counts
@@ -52,7 +53,7 @@ class FileSystem:
 
     def _run(self, action):
         task = Task("", str(self.root), str(self.state), "us-east-1", self.bucket, "stamp")
-        return read_counts(action(task, Progress()))
+        return read_counts(action(task, SharedProgress()))
 
     def save(self):
         return SaveSummary(self._run(saving.save), self.bucket, "stamp").require_safe()

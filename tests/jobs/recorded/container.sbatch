@@ -23,7 +23,7 @@ export PET_RDZV_ENDPOINT=$MASTER_ADDR:$MASTER_PORT
 export PET_RDZV_ID=$SLURM_JOB_ID
 
 task() {
-    [[ -e /.hp-run/hp.pyz ]] || { echo 'hp: pyxis did not start the container' >&2; exit 1; }
+    test -e /.hp-container || { echo hp: pyxis did not start the container >&2; exit 1; }
     export NODE_RANK=$SLURM_NODEID SLURM_OVERLAP=1
     exec -- bash -e -c nvidia-smi
 }
@@ -33,7 +33,7 @@ exec "${hp[@]}" run --events /fsx/results/nvidia-smi-20270102-030405-abcdef --se
     srun --nodes=$SLURM_JOB_NUM_NODES --ntasks=$SLURM_JOB_NUM_NODES --ntasks-per-node=1 --kill-on-bad-exit=1 $auto_resume \
     --container-env=HP_RUN_DIR,HP_CHECKPOINT_DIR,HP_ATTEMPT,PYTHONUNBUFFERED,MASTER_ADDR,MASTER_PORT,PET_NNODES,PET_NPROC_PER_NODE,PET_RDZV_BACKEND,PET_RDZV_ENDPOINT,PET_RDZV_ID,HF_TOKEN \
     --container-image=/fsx/images/torch.sqsh \
-    --container-mounts=/fsx:/fsx,/opt/dlami/nvme:/scratch,/fsx/results/nvidia-smi-20270102-030405-abcdef:/.hp-run:ro \
+    --container-mounts=/fsx:/fsx,/opt/dlami/nvme:/scratch,/dev/null:/.hp-container \
     --container-name=torch \
     --container-remap-root \
     --container-workdir=/fsx/ubuntu \

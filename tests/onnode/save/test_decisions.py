@@ -15,10 +15,12 @@ from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import AwsError, Reply
 from hyperpod.onnode.save import exports, keys, rules
 from hyperpod.onnode.save.saving import Batch, save_batch, updated_index
-from hyperpod.onnode.save.store import Index, Listed, Objects
+from hyperpod.onnode.save.store import Index, Objects
 from hyperpod.onnode.save.task import Link, Tally, Task
 from hyperpod.onnode.save.tree import Content, walk
 from hyperpod.onnode.save.workers import Worker
+from hyperpod.portable.hsm import InS3, LustreFile, judge_file, parse_states
+from hyperpod.portable.s3xml import Object
 from hyperpod.saves.report import SaveSummary, read_counts
 
 
@@ -127,7 +129,8 @@ def test_looking_up_names_agrees_with_the_bucket_however_it_pages(stored, wanted
         after = query.get("continuation-token") or query.get("start-after", "")
         rest = sorted(f"p/{name}" for name in stored if f"p/{name}" > after)
         page = rest[:page_size]
-        contents = "".join(f"<Contents><Key>{quote_plus(key)}</Key><Size>1</Size></Contents>" for key in page)
+        facts = "<Size>1</Size><ETag>0</ETag><LastModified>2020-01-01T00:00:00.000Z</LastModified>"
+        contents = "".join(f"<Contents><Key>{quote_plus(key)}</Key>{facts}</Contents>" for key in page)
         more = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{page and page[-1]}</NextContinuationToken>"
         return Reply(200, {}, (contents + more * (len(rest) > page_size)).encode())
 
@@ -140,13 +143,13 @@ def test_bytes_that_arrive_wrong_are_refused_in_both_directions():
     with pytest.raises(AwsError, match="does not match its checksum"):
         store.upload("bucket", "key", SimpleNamespace(size=1, read=lambda *_: b"x"), {})
     with pytest.raises(AwsError, match="does not match its checksum"):
-        store.download("bucket", Listed("key", 7, "0123"), lambda *_: None)
+        store.download("bucket", Object("key", 7, "0123", 0), lambda *_: None)
 
 
 def test_states_are_read_whatever_the_names_hold():
     files = ["/fsx/a: (0x00000009)\nb", "/fsx/c", "/fsx/gone", "/fsx/d"]
     output = b"/fsx/a: (0x00000009)\nb: (0x00000000)\n/fsx/c: (0x0000000d) released exists archived\n/fsx/d: (0x9)\n"
-    assert exports.parse_states(files, output) == [0, 0xD]
+    assert parse_states(files, output) == [0, 0xD]
 
 
 def test_a_state_that_cannot_be_read_is_not_archived(monkeypatch, tmp_path):
@@ -166,8 +169,8 @@ def test_a_state_that_cannot_be_read_is_not_archived(monkeypatch, tmp_path):
     ],
 )
 def test_a_file_is_in_s3_only_if_lustre_and_the_bucket_both_say_so(flags, listed_size, safe):
-    listed = Listed("key", listed_size, "")
-    assert exports.is_in_s3(SimpleNamespace(st_mode=stat.S_IFREG, st_size=5), flags, listed) == safe
+    verdict = judge_file(LustreFile("f", stat.S_IFREG, 5, 0, 0, flags), listed_size, written=10, now=20)
+    assert verdict is (InS3.YES if safe else InS3.NO)
 
 
 def failing_batch(tmp_path, monkeypatch, flags):
@@ -210,7 +213,8 @@ def test_what_counts_as_exported(tmp_path, monkeypatch, listing, exported_until,
     def answer(*_, **__):
         if listing is None:
             raise AwsError("refused", "AccessDenied", 403)
-        facts = f"<Size>1</Size><ETag>{hashlib.md5(b'x').hexdigest()}</ETag><LastModified>2020-01-01</LastModified>"
+        facts = f"<Size>1</Size><ETag>{hashlib.md5(b'x').hexdigest()}</ETag>"
+        facts += "<LastModified>2020-01-01T00:00:00.000Z</LastModified>"
         rows = (f"<Contents><Key>{key}</Key>{facts}</Contents>" for key in sorted(listing))
         return Reply(200, {}, "".join(rows).encode())
 
@@ -236,9 +240,8 @@ def test_what_counts_as_exported(tmp_path, monkeypatch, listing, exported_until,
 )
 def test_which_files_are_compared_by_content(written, changed, now, suspect):
     """Times count from when the object was written."""
-    status = SimpleNamespace(st_mode=stat.S_IFREG, st_size=1, st_mtime=86400 + written, st_ctime=86400 + changed)
-    listed = Listed("key", 1, "", "1970-01-02T00:00:00.000Z")
-    assert exports.may_be_another_file(status, listed, 86400 + now) == suspect
+    file = LustreFile("f", stat.S_IFREG, 1, written, changed, 0x9)
+    assert (judge_file(file, 1, 0, now) in (InS3.LIKELY, InS3.UNLIKELY)) == suspect
 
 
 def test_the_parts_of_another_tools_upload_are_found_from_their_number():

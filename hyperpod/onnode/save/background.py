@@ -1,4 +1,6 @@
-"""Carry out ./task.json and write ./result.json."""
+"""Carry out ./task.json, with ./progress.json kept up meanwhile, and write ./result.json."""
+
+from __future__ import annotations
 
 import fcntl
 import json
@@ -8,30 +10,32 @@ import time
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from hyperpod.lifecycle_scripts.aws import AwsError
+from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
 from hyperpod.onnode.save.restoring import restore
 from hyperpod.onnode.save.saving import list_unsaved, save
-from hyperpod.onnode.save.task import Progress, Refusal, Task
+from hyperpod.onnode.save.task import Task
+from hyperpod.onnode.save.workers import SharedProgress
 
 
 def require_mount(root: str) -> None:
     os.listdir(root)  # which wakes an automount, and fails if that cannot mount
     if not os.path.ismount(root):
-        raise Refusal(f"{root} is not mounted on the controller", f"hp ssh controller -- sudo mount {root}")
+        raise HyperPodError(f"{root} is not mounted on the controller", f"hp ssh controller -- sudo mount {root}")
 
 
-def write(name: str, value: object) -> None:
-    Path(f"{name}.new").write_text(json.dumps(value))
-    os.replace(f"{name}.new", name)
-
-
-def publish(progress: Progress) -> None:
+def publish(progress: SharedProgress) -> None:
     while True:
-        write("progress.json", progress.snapshot())
+        counts = {
+            "stage": progress.stage,
+            "files": progress.total_files or progress.files,
+            "size": progress.moved.value,
+        }
+        write_file(Path("progress.json"), json.dumps(counts))
         time.sleep(1)
 
 
-def carry_out(task: Task, progress: Progress) -> object:
+def carry_out(task: Task, progress: SharedProgress) -> object:
     with open(f"{task.state}/lock", "w") as lock:
         if task.action != "list":
             progress.begin("earlier")
@@ -42,17 +46,13 @@ def carry_out(task: Task, progress: Progress) -> object:
     return counts
 
 
-def main() -> None:
-    progress = Progress()
+def work() -> None:
+    progress = SharedProgress()
     threading.Thread(target=publish, args=(progress,), daemon=True).start()
     try:
         result = {"counts": carry_out(Task.parse(json.loads(Path("task.json").read_text())), progress)}
-    except Refusal as refusal:
-        result = {"error": refusal.args[0], "fix": refusal.args[1]}
-    except (AwsError, BrokenProcessPool, OSError) as error:
+    except HyperPodError as error:
+        result = {"error": error.message, "fix": error.fix}
+    except (BrokenProcessPool, OSError) as error:
         result = {"error": str(error)}
-    write("result.json", result)
-
-
-if __name__ == "__main__":
-    main()
+    write_file(Path("result.json"), json.dumps(result))
