@@ -20,13 +20,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.access.keys import choose_key
 from hyperpod.access.lookup import look_up
 from hyperpod.access.openssh import close_masters
 from hyperpod.access.sshconfig import forget
 from hyperpod.access.tunnel import learned_host_keys
-from hyperpod.aws.cluster import describe_cluster
+from hyperpod.aws.cluster import require_cluster
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.tools import TOOLS
 from hyperpod.stack.project import prepare_project
@@ -76,7 +76,7 @@ class Stopwatch:
 
 def peer_options() -> list[str]:
     """As AWS's easy-ssh.sh writes them, with the key installed and the host known."""
-    connection = connect(Target())
+    connection = Connection(Target())
     connection.run(["true"])
     node, roster = connection.node, connection.roster
     Path("known_hosts").write_text(learned_host_keys(roster)[node.instance_id])
@@ -89,7 +89,7 @@ def peer_options() -> list[str]:
 
 
 def time_logins(watch: Stopwatch, peer: list[str], runs: int) -> None:
-    cluster_id, login = connect(Target()).roster.cluster_id, ["hp", "ssh", "--", "true"]
+    cluster_id, login = Connection(Target()).roster.cluster_id, ["hp", "ssh", "--", "true"]
     for _ in range(runs):
         watch.time(PEER_SSH, ["ssh", *peer, "node", "true"])
         forget(Target())
@@ -116,14 +116,14 @@ def time_large_cluster(watch: Stopwatch, sandbox: Sandbox) -> None:
     aws, kept = Target().aws, ("InstanceGroupName", "InstanceType", "ExecutionRole", "LifeCycleConfig")
     groups = [
         {key: group[key] for key in kept} | {"InstanceCount": group["TargetCount"]}
-        for group in describe_cluster(aws, "bench")["InstanceGroups"]
+        for group in require_cluster(aws, "bench").description["InstanceGroups"]
     ]
     groups.append(groups[-1] | {"InstanceGroupName": "many", "InstanceType": "ml.c5.xlarge", "InstanceCount": 997})
     sandbox.set_faults({"boot_nodes": 0})
     aws.client("sagemaker").update_cluster(ClusterName="bench", InstanceGroups=groups)
-    next(_ for _ in polls(300, "the large cluster") if describe_cluster(aws, "bench")["ClusterStatus"] == "InService")
+    next(_ for _ in polls(300, "the large cluster") if require_cluster(aws, "bench", fresh=True).status == "InService")
     if len(look_up(Target()).nodes) != 1000:
-        sys.exit(f"the cluster did not grow: {describe_cluster(aws, 'bench').get('FailureMessage')}")
+        sys.exit(f"the cluster did not grow: {require_cluster(aws, 'bench').failure}")
     for _ in range(3):
         forget(Target())
         watch.time("`hp ssh`, first login among 1,000", ["hp", "ssh", "--", "true"])

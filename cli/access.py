@@ -1,14 +1,13 @@
 """Reaching nodes."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand
 
 from hyperpod.access import sshconfig
-from hyperpod.access.connection import DEFAULT_USER, connect, with_hostnames
+from hyperpod.access.connection import Connection, with_hostnames
 from hyperpod.access.copy import download, upload
 from hyperpod.access.fanout import failure_summary, run_on_nodes
 from hyperpod.access.forward import check_free, forward_command, parse_ports
@@ -17,44 +16,22 @@ from hyperpod.access.roster import Node
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
-from .options import DryRun, Json, targeted
+from .meter import metered
+from .options import DryRun, Json, WithCommand, command
 from .output import print_json, say
 from .ssh import exec_ssh, log_in, remote_command
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer()
 
 NODE_HELP = "A group, GROUP/2, a Slurm name, an instance id, `controller` or `login`."
-User = Annotated[str, Option("--user", "-l", metavar="NAME", help="The account on the node.")]
-Identity = Annotated[
-    str | None,
-    Option("--identity", "-i", metavar="KEY", help="Your own key: its file, or its comment in the SSH agent."),
-]
 OnNode = Annotated[str | None, Option("--node", metavar="NODE", help=NODE_HELP)]
 
 
-class WithCommand(TyperCommand):
-    """Keeps what follows `--` apart, which the parser would mix with the arguments before it."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        own = args.index("--") if "--" in args else len(args)
-        ctx.meta["command"] = args[own + 1 :]
-        ctx.allow_extra_args = True
-        if extra := super().parse_args(ctx, args[:own]):
-            ctx.fail(f"Unexpected argument {extra[0]!r}. Put -- before the command.")
-        return []
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
-
-
-@app.command(cls=WithCommand)
-@targeted
+@command(app, cls=WithCommand, as_user=True)
 def ssh(
     target: Target,
     ctx: typer.Context,
     node: Annotated[str | None, Argument(metavar="NODE", help=NODE_HELP)] = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
     tty: Annotated[bool | None, Option("--tty/--no-tty", "-t/-T", help="Force a terminal, or none.")] = None,
 ) -> None:
     """Log in to the login node, else the controller, or run a command there.
@@ -64,15 +41,12 @@ def ssh(
     hp ssh workers/2 -- nvidia-smi
     hp ssh -- 'squeue | wc -l'
     """
-    log_in(target, ctx.meta["command"], node, user, identity, tty)
+    log_in(target, ctx.meta["command"], node, tty)
 
 
-@app.command("ssh-config")
-@targeted
+@command(app, "ssh-config", as_user=True)
 def ssh_config(
     target: Target,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
     remove: Annotated[bool, Option("--remove", help="Remove the cluster's entries instead.")] = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -88,7 +62,7 @@ def ssh_config(
             sshconfig.remove_entry(target.name, target.region, target.aws.account)
         say(f"{'Would remove' if dry_run else 'Removed'} the SSH entries of {target.name}.")
         return
-    entry = sshconfig.plan_entry(target, user, identity)
+    entry = sshconfig.plan_entry(target)
     if dry_run:
         say(f"Would start {sshconfig.user_config()} with: {sshconfig.include_line()}\nand write {entry.path}:")
         print(entry.text, end="")
@@ -99,8 +73,7 @@ def ssh_config(
     say(f"Try `ssh {alias}`. Any node is {alias}_GROUP_2, {alias}_SLURM-NAME or {alias}_INSTANCE-ID.")
 
 
-@app.command("exec", cls=WithCommand)
-@targeted
+@command(app, "exec", cls=WithCommand, as_user=True)
 def execute(
     target: Target,
     ctx: typer.Context,
@@ -109,8 +82,6 @@ def execute(
     ] = None,
     everywhere: Annotated[bool, Option("--all", help="Every node; by default it is every worker.")] = False,
     timeout: Annotated[float | None, Option(metavar="SECONDS", min=0.1, help="The time limit on each node.")] = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
     as_json: Json = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -120,10 +91,10 @@ def execute(
     hp exec --group workers -- nvidia-smi -L
     hp exec --all -- 'df -h / | tail -1'
     """
-    command = remote_command(ctx.meta["command"])
-    if not command or (group and everywhere):
+    argv = remote_command(ctx.meta["command"])
+    if not argv or (group and everywhere):
         raise UsageError("name a command, and at most one of --group and --all", "hp exec --all -- uptime")
-    roster = with_hostnames(target, look_up(target), user, identity)
+    roster = with_hostnames(target, look_up(target))
     chosen = roster.nodes if everywhere else [node for name in group or ["worker"] for node in roster.many(name)]
     nodes = list(dict.fromkeys(chosen))
     if dry_run:
@@ -136,8 +107,9 @@ def execute(
         stream.writelines(label + line + b"\n" for line in data.splitlines())
         stream.flush()
 
-    how: dict[str, Any] = {"user": user, "identity": identity, "timeout": timeout, "interruptible": True}
-    outcomes = run_on_nodes(target, command, nodes=nodes, on_output=None if as_json else show, **how)
+    outcomes = run_on_nodes(
+        target, argv, nodes=nodes, on_output=None if as_json else show, timeout=timeout, interruptible=True
+    )
     if as_json:
         print_json([outcome.as_json() for outcome in outcomes])
     if summary := failure_summary(outcomes):
@@ -145,14 +117,11 @@ def execute(
         raise typer.Exit(max(1, *(outcome.status or 0 for outcome in outcomes)))
 
 
-@app.command()
-@targeted
+@command(app, as_user=True)
 def cp(
     target: Target,
     paths: Annotated[list[str], Argument(metavar="SRC... DST", help="A path on the cluster starts with a colon.")],
     node: OnNode = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
     dry_run: DryRun = False,
 ) -> None:
     """Copy files and folders to or from the cluster, as `cp -r` would.
@@ -164,9 +133,7 @@ def cp(
     *sources, destination = paths
     if not sources or any(source.startswith(":") == destination.startswith(":") for source in sources):
         raise UsageError("either the sources or the destination must be on the cluster", "hp cp FILE :FOLDER/")
-    connection = connect(target, node, user=user, identity=identity)
-    from .meter import metered
-
+    connection = Connection(target, node)
     with metered() as progress:
         if destination.startswith(":"):
             copy = upload(connection, sources, destination[1:], progress, dry_run)
@@ -175,14 +142,11 @@ def cp(
     say(f"{'Would copy' if dry_run else 'Copied'} {copy}")
 
 
-@app.command()
-@targeted
+@command(app, as_user=True)
 def forward(
     target: Target,
     ports: Annotated[list[str], Argument(metavar="[LOCAL:]PORT...", help="A local port of 0 picks a free one.")],
     node: OnNode = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Open a port on this machine's loopback to a port on a node, until Ctrl-C.
 
@@ -191,7 +155,7 @@ def forward(
     hp forward 9000:8888 --node workers/2
     """
     forwards = [check_free(parse_ports(text)) for text in ports]
-    connection = connect(target, node, user=user, identity=identity)
+    connection = Connection(target, node)
     argv = forward_command(connection, forwards)
     say(f"Forwarding to {connection.node.label} until Ctrl-C.")
     exec_ssh(argv)

@@ -3,21 +3,19 @@
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from hyperpod.nodes import capacity, scaling
 from hyperpod.target import Target
+from hyperpod.wording import count_text
 
-from .options import DryRun, Yes, targeted
+from .options import DryRun, Force, Yes, command
 from .output import confirm, say
 
 app = typer.Typer()
 
-Force = Annotated[bool, Option("--force", help="Remove busy nodes too, which ends their jobs.")]
 
-
-@app.command()
-@targeted
+@command(app)
 def scale(
     target: Target,
     group: Annotated[str, Argument(metavar="GROUP")],
@@ -35,11 +33,10 @@ def scale(
     _run(target, plan, force, yes, dry_run, f"This ends the pause for {', '.join(others)} too." if others else "")
     if not dry_run:
         where = "" if plan.live else f" in {target.file}"
-        print(f"{group} has {count} node{'s' * (count != 1)}{where}.")
+        print(f"{group} has {count_text(count, 'node')}{where}.")
 
 
-@app.command()
-@targeted
+@command(app)
 def pause(target: Target, force: Force = False, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Take the workers to zero until `hp resume`. The controller, FSx and the NAT gateway keep billing.
 
@@ -51,8 +48,7 @@ def pause(target: Target, force: Force = False, yes: Yes = False, dry_run: DryRu
         print("The controller, FSx, disks and NAT still bill: `hp status` shows how much, and `hp down` ends it.")
 
 
-@app.command()
-@targeted
+@command(app)
 def resume(target: Target, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Bring paused workers back, to the cluster file's counts or, with --cluster, to those before the pause.
 

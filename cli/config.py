@@ -1,6 +1,5 @@
 """hp init, import, validate and render."""
 
-import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -16,6 +15,9 @@ from hyperpod.aws.session import Aws
 from hyperpod.config import render as rendering
 from hyperpod.config import starter
 from hyperpod.config.load import check_file, check_text, load_cluster
+from hyperpod.config.workshop.check import check_manual_files, parameters_from
+from hyperpod.config.workshop.files import read_manual_files
+from hyperpod.config.workshop.importing import import_cluster
 from hyperpod.errors import Finding, FindingsError, HyperPodError, UsageError, refuse_errors
 from hyperpod.target import DEFAULT_FILE
 from hyperpod.yamlfile.document import read_document
@@ -63,7 +65,7 @@ def init(
     else:
         text = starter.starter_file(
             name or _ask("Cluster name", "--name", starter.name_from_folder(file.parent), yes),
-            region or _ask("Region", "--region", Aws(os.environ.get("AWS_REGION")).region, yes),
+            region or _ask("Region", "--region", Aws().region, yes),
             [starter.parse_nodes(w) for w in workers or [_ask("Workers", "--workers", "ml.g5.xlarge:1", yes)]],
             controller=starter.parse_nodes(controller or starter.DEFAULT_CONTROLLER),
             login=starter.parse_nodes(login) if login else None,
@@ -114,9 +116,6 @@ def import_files(
 
     Example: hp import cluster-config.json provisioning_parameters.json > cluster.yaml
     """
-    from hyperpod.config.workshop.files import read_manual_files
-    from hyperpod.config.workshop.importing import import_cluster
-
     text, notes = import_cluster(read_manual_files(files), name, region)
     _say_all(notes)
     print(text, end="")
@@ -155,9 +154,6 @@ def validate(
 
 
 def _check_manual(paths: list[Path]) -> list[Finding]:
-    from hyperpod.config.workshop.check import check_manual_files
-    from hyperpod.config.workshop.files import read_manual_files
-
     try:
         return check_manual_files(read_manual_files(paths))
     except FindingsError as error:
@@ -198,9 +194,6 @@ def render(
     if (sources and what != Rendered.PROVISIONING_PARAMETERS) or (not sources and (fsx_id or region)):
         raise UsageError("--from, --fsx-id and --region belong to `hp render provisioning-parameters --from FILE`")
     if sources:
-        from hyperpod.config.workshop.check import parameters_from
-        from hyperpod.config.workshop.files import read_manual_files
-
         ask = None if offline else lambda id, where: find_mount(Aws(where or None, profile), id)
         parameters, notes = parameters_from(read_manual_files(sources), fsx_id, region, ask)
         _say_all(notes)
@@ -217,7 +210,7 @@ def _render_cluster(what: Rendered, file: Path, offline: bool, profile: str | No
     if offline:
         deployed = rendering.placeholders(cluster)
     else:
-        from hyperpod.stack.outputs import read_deployed
+        from hyperpod.stack.operations import read_deployed
 
         deployed = read_deployed(file, profile)
     if what == Rendered.ENV:

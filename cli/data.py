@@ -2,26 +2,28 @@
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from hyperpod.data.counts import LinkStatus, data_status
+from hyperpod.data.places import aws_for, browse_existing, find_origin
+from hyperpod.data.pull import PullOptions, pull
+from hyperpod.data.push import PushOptions, push
 from hyperpod.data.tree import count_files
+from hyperpod.data.warm import warm
 from hyperpod.names import MOUNT
+from hyperpod.s3.client import S3
 from hyperpod.target import Target
-from hyperpod.wording import count_text, printable, size_text
+from hyperpod.wording import amount_text, count_text, printable, size_text
 
 from .meter import metered
-from .options import DryRun, Json, targeted
+from .options import DryRun, Json, command, group
 from .output import print_json, print_table, say
 
-if TYPE_CHECKING:
-    from hyperpod.data.counts import LinkStatus, Tally
-
 app = typer.Typer()
-verbs = typer.Typer(no_args_is_help=True, help="Stage datasets and fetch results, through S3.")
-app.add_typer(verbs, name="data")
+verbs = group(app, "data", "Stage datasets and fetch results, through S3.")
 
 Exclude = Annotated[
     list[str] | None,
@@ -30,9 +32,8 @@ Exclude = Annotated[
 _REMOTE = "A path under a link, or an s3:// URL."
 
 
-@verbs.command()
-@targeted
-def push(
+@command(verbs, "push")
+def push_data(
     target: Target,
     source: Annotated[str, Argument(metavar="SRC", help="A folder, a file, a tar or an s3:// prefix.")],
     destination: Annotated[str, Argument(metavar="DEST", help=_REMOTE)],
@@ -51,8 +52,6 @@ def push(
 
     Example: hp data push tokenized_dataset.tar /fsx/dataset
     """
-    from hyperpod.data.push import PushOptions, push
-
     options = PushOptions(exclude or (), delete, not no_unpack, follow_symlinks, user, wait, allow_overflow, dry_run)
     with metered() as meter:
         pushed = push(target, source, destination, options, meter)
@@ -61,18 +60,18 @@ def push(
         _print_actions("delete", pushed.deleted)
     sent, deleted = count_files(pushed.sent), count_files(pushed.deleted)
     words = [
-        f"{'Would send' if dry_run else 'Sent'} {count_text(sent)} ({size_text(pushed.size)}) to {pushed.destination}"
+        f"{'Would send' if dry_run else 'Sent'} {amount_text(sent, pushed.size)} to {pushed.destination}",
+        f"{pushed.unchanged:,} unchanged" if pushed.unchanged else "",
+        f"{deleted:,} {'to delete' if dry_run else 'deleted'}" if delete else "",
+        "all visible on the cluster" if pushed.visible else "",
     ]
-    words += [f"{pushed.unchanged:,} unchanged"] * bool(pushed.unchanged)
-    words += [f"{deleted:,} {'to delete' if dry_run else 'deleted'}"] * delete
-    print(printable("; ".join(words + ["all visible on the cluster"] * pushed.visible)))
+    print(printable("; ".join(filter(None, words))))
     if pushed.visible and pushed.size:
         say(f"Files load at their first read. To load them now: hp data warm {printable(pushed.destination)}")
 
 
-@verbs.command()
-@targeted
-def pull(
+@command(verbs, "pull")
+def pull_data(
     target: Target,
     source: Annotated[str, Argument(metavar="SRC", help=_REMOTE)],
     destination: Annotated[str | None, Argument(metavar="DEST", help="A local folder; by default SRC's name.")] = None,
@@ -86,14 +85,12 @@ def pull(
 
     Example: hp data pull /fsx/results/run-1 ./run-1
     """
-    from hyperpod.data.pull import PullOptions, pull
-
     with metered() as meter:
         pulled = pull(target, source, destination, PullOptions(exclude or (), wait, dry_run), meter)
     if dry_run:
         _print_actions("fetch", pulled.fetched)
-    amount = f"{count_text(len(pulled.fetched))} ({size_text(pulled.size)})"
-    unchanged = f"; {pulled.unchanged:,} unchanged" * bool(pulled.unchanged)
+    amount = amount_text(len(pulled.fetched), pulled.size)
+    unchanged = f"; {pulled.unchanged:,} unchanged" if pulled.unchanged else ""
     print(printable(f"{'Would fetch' if dry_run else 'Fetched'} {amount} into {pulled.destination}{unchanged}"))
 
 
@@ -101,8 +98,7 @@ def _print_actions(verb: str, paths: Sequence[str]) -> None:
     print("".join(f"{verb} {printable(path)}\n" for path in sorted(paths)), end="")
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def ls(
     target: Target,
     path: Annotated[str, Argument(metavar="PATH", help=_REMOTE)] = MOUNT,
@@ -113,10 +109,6 @@ def ls(
 
     Example: hp data ls /fsx/results
     """
-    from hyperpod.data.browse import browse_existing
-    from hyperpod.data.places import aws_for, find_origin
-    from hyperpod.s3.client import S3
-
     found = browse_existing(S3(aws_for(target, path)), find_origin(target, path), recursive).found
     rows = [(e.path, None, None) if e.is_folder else (e.path, e.item.size, e.item.modified) for e in found if e.path]
     if as_json:
@@ -130,8 +122,7 @@ def _utc(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def status(
     target: Target,
     path: Annotated[str | None, Argument(metavar="PATH", help="A path under a link; by default every link.")] = None,
@@ -141,8 +132,6 @@ def status(
 
     Example: hp data status /fsx/dataset
     """
-    from hyperpod.data.counts import data_status
-
     links, space = data_status(target, path)
     if as_json:
         print_json({"links": list(map(_link_json, links)), "file_system": space and space._asdict()})
@@ -162,14 +151,13 @@ def status(
         say("The cluster is not running, so only S3 was asked.")
 
 
-def _link_json(entry: "LinkStatus") -> dict[str, object]:
+def _link_json(entry: LinkStatus) -> dict[str, object]:
     tallies = {name: tally and tally._asdict() for name, tally in entry.counts._asdict().items()}
     return {"path": entry.path, "link": entry.link._asdict()} | tallies
 
 
-@verbs.command()
-@targeted
-def warm(
+@command(verbs, "warm")
+def warm_data(
     target: Target,
     path: Annotated[str, Argument(metavar="PATH", help="A path under a link.")],
     timeout: Annotated[float, Option(min=0, metavar="SECONDS", help="Stop waiting after this long.")] = 3600,
@@ -179,12 +167,6 @@ def warm(
 
     Example: hp data warm /fsx/dataset
     """
-    from hyperpod.data.warm import warm
-
     with metered() as meter:
         loaded, already = warm(target, path, timeout, dry_run, meter)
-    print(f"{'Would load' if dry_run else 'Loaded'} {_amount(loaded)}; {_amount(already)} loaded before")
-
-
-def _amount(tally: "Tally") -> str:
-    return f"{count_text(tally.files)} ({size_text(tally.bytes)})"
+    print(f"{'Would load' if dry_run else 'Loaded'} {amount_text(*loaded)}; {amount_text(*already)} loaded before")

@@ -7,19 +7,18 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.diagnosis.node_logs import NodeLogs
-from hyperpod.doctor.check import Check
 from hyperpod.doctor.cluster import TEST_IMAGE, check_cluster
 from hyperpod.doctor.workstation import check_workstation
+from hyperpod.errors import Finding
 from hyperpod.target import Target
 
-from .options import Json, targeted
+from .options import Json, command
 from .output import print_json, say
 
 app = typer.Typer()
 
 
-@app.command()
-@targeted
+@command(app)
 def logs(
     target: Target,
     node: Annotated[str | None, Argument(metavar="NODE", help="A node, a group or a role; by default all.")] = None,
@@ -38,8 +37,7 @@ def logs(
         print(f"{label}: {line}" if label else line, flush=follow)
 
 
-@app.command()
-@targeted
+@command(app)
 def doctor(
     target: Target,
     local: Annotated[bool, Option("--local", help="Check only this machine and its credentials.")] = False,
@@ -56,21 +54,22 @@ def doctor(
     for check in _checks(target, local, image):
         checks.append(check)
         if not as_json:
-            print(check, flush=True)
+            text = check.message + (f"\nfix: {check.fix}" if check.fix else "")
+            print(f"{check.level:8} {check.where:12} " + text.replace("\n", "\n" + " " * 22), flush=True)
     if as_json:
-        print_json([check._asdict() for check in checks])
-    if any(check.state == "error" for check in checks):
+        print_json([{"state": c.level, "subject": c.where, "detail": c.message, "fix": c.fix} for c in checks])
+    if any(check.level == "error" for check in checks):
         raise typer.Exit(1)
 
 
-def _checks(target: Target, local: bool, image: str) -> Iterator[Check]:
+def _checks(target: Target, local: bool, image: str) -> Iterator[Finding]:
     here = list(check_workstation(target))
     yield from here
     if local:
         return
     if not target.is_named:
-        yield Check("not run", "cluster", "there is no cluster.yaml here; name a cluster with -f or --cluster")
-    elif any(check.state == "error" and check.subject == "credentials" for check in here):
-        yield Check("not run", "cluster", "it takes credentials")
+        yield Finding("not run", "there is no cluster.yaml here; name a cluster with -f or --cluster", where="cluster")
+    elif any(check.level == "error" and check.where == "credentials" for check in here):
+        yield Finding("not run", "it takes credentials", where="cluster")
     else:
         yield from check_cluster(target, image)

@@ -40,6 +40,8 @@ def main() -> None:
 
     from .ssh import log_in
 
-    cluster, region, profile, file = (asked.pop(name, None) for name in ("cluster", "region", "profile", "file"))
+    words, node = asked.pop("words"), asked.pop("node", None)
+    if "file" in asked:
+        asked["file"] = Path(asked["file"])
     with reported():
-        log_in(Target(cluster, region, profile, file and Path(file)), **asked)
+        log_in(Target(**asked), words, node)

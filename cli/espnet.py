@@ -6,41 +6,34 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.errors import HyperPodError
 from hyperpod.onnode import espnet as on_node
 from hyperpod.recipes.espnet import CMD_SH, SLURM_CONF, changed_files, choose_stages
-from hyperpod.target import Target
 
-from .access import Identity, User
-from .options import DryRun, targeted
+from .options import DryRun, command
 from .output import say
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer()
 
 
 def _in_folder(client: Client, function: Callable[[str, Any], Any], folder: str, files: object) -> Any:
     return client.connection.call(function, folder[1:], files) if folder.startswith(":") else function(folder, files)
 
 
-@app.command()
-@targeted
+@command(app)
 def espnet(
-    target: Target,
+    client: Client,
     folder: Annotated[str, Argument(metavar="[FOLDER]", help="The recipe's; on the cluster, after a colon.")] = ".",
     cpu_partition: Annotated[str | None, Option(metavar="NAME", help="For stages without a GPU.")] = None,
     gpu_partition: Annotated[str | None, Option(metavar="NAME", help="For stages with one GPU.")] = None,
     multi_partition: Annotated[str | None, Option(metavar="NAME", help="For several GPUs, on any nodes.")] = None,
     dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Write conf/slurm.conf and the settings in cmd.sh for this cluster's partitions and GPUs.
 
     hp espnet :/fsx/ubuntu/espnet/egs2/librispeech/asr1
     """
-    client = Client(target, user, identity, say)
     existing = _in_folder(client, on_node.read, folder, [SLURM_CONF, CMD_SH])
     if existing is None:
         raise HyperPodError(

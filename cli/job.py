@@ -9,39 +9,22 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.errors import UsageError
-from hyperpod.jobs.job import Job
+from hyperpod.jobs.files import build_spec, load_job
+from hyperpod.jobs.job import Job, JobStatus
 from hyperpod.jobs.spec import JobSpec
-from hyperpod.jobs.status import JobStatus
-from hyperpod.portable.slurm_formats import format_duration
-from hyperpod.target import Target
+from hyperpod.portable.slurm import format_duration
 
-from .access import Identity, User, WithCommand
-from .options import DryRun, Json, targeted
+from .options import KEYS, DryRun, Flags, Json, WithCommand, command, group
 from .output import print_json, print_table, say
 
-app = typer.Typer(add_completion=False)
-verbs = typer.Typer(help="Submit, watch and cancel Slurm jobs.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(verbs, name="job")
+app = typer.Typer()
+verbs = group(app, "job", "Submit, watch and cancel Slurm jobs.")
 
 JOB_HELP = "An id; or the name of a job, sweep or pipeline."
-Tag = Annotated[str | None, Option("--tag", metavar="TAG", help="The experiment, shown first in the name.")]
-IncludeNodes = Annotated[list[str] | None, Option(metavar="LIST", help="Choose among these nodes only.")]
-ExcludeNodes = Annotated[list[str] | None, Option(metavar="LIST", help="Never use these nodes.")]
-Resume = Annotated[int | None, Option(metavar="N", help="Requeue at the time limit, at most N times.")]
 Wait = Annotated[bool, Option("--wait", help="Wait for the end, and exit with its status.")]
 Follow = Annotated[bool, Option("--follow", help="Print the log until the end, and exit with its status.")]
-Notify = Annotated[
-    str | None,
-    Option("--notify", metavar="TO", help="A webhook's URL, a secret that holds one, or an SNS topic's ARN."),
-]
-
-
-def given(**flags: Any) -> dict[str, Any]:
-    """The flags that were passed, which override a file's keys."""
-    return {name: value for name, value in flags.items() if value is not None and value is not False}
 
 
 @contextmanager
@@ -70,10 +53,6 @@ def await_all(jobs: Sequence[Job], follow: bool = False) -> int:
     return next(filter(None, statuses), 0)
 
 
-def exit_with_job(job: Job, follow: bool = True) -> None:
-    raise typer.Exit(await_all([job], follow))
-
-
 def _variables(settings: list[str]) -> dict[str, str]:
     if not all("=" in setting for setting in settings):
         raise UsageError("--env takes NAME=VALUE", "for a token, use `hp secret set NAME` and --secret NAME")
@@ -81,8 +60,6 @@ def _variables(settings: list[str]) -> dict[str, str]:
 
 
 def _describe(what: list[str], after: list[str], flags: dict[str, Any], read_remote: Callable[[str], str]) -> JobSpec:
-    from hyperpod.jobs.files import build_spec, load_job
-
     if not what:
         return build_spec(flags | {"command": after[0] if len(after) == 1 else after})
     path, arguments = Path(what[0]), what[1:] + after
@@ -93,46 +70,17 @@ def _describe(what: list[str], after: list[str], flags: dict[str, Any], read_rem
     return build_spec(flags | {"script": Path(what[0]), "args": arguments}, read_remote)
 
 
-@verbs.command(cls=WithCommand)
-@targeted
+@command(verbs, keys=KEYS, cls=WithCommand)
 def submit(
-    target: Target,
+    client: Client,
     ctx: typer.Context,
+    flags: Flags,
     what: Annotated[
         list[str] | None, Argument(metavar="SCRIPT|FILE", help="A script with its arguments, or a job file.")
     ] = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="By default the script's or command's.")] = None,
-    tag: Tag = None,
-    nodes: Annotated[int | None, Option("--nodes", "-N", metavar="N", help="How many nodes.")] = None,
-    gpus: Annotated[str | None, Option(metavar="[TYPE:]N", help="GPUs on each node.")] = None,
-    cpus: Annotated[int | None, Option(metavar="N", help="CPUs on each node.")] = None,
-    memory: Annotated[str | None, Option(metavar="SIZE", help="Memory on each node, such as 64G.")] = None,
-    exclusive: Annotated[bool, Option("--exclusive", help="Share its nodes with no other job.")] = False,
-    partition: Annotated[
-        str | None, Option("--partition", "-p", metavar="NAME", help="By default one that fits.")
-    ] = None,
-    time: Annotated[str | None, Option(metavar="LIMIT", help="Such as 90m, 12h, 2d or 1-12:00:00.")] = None,
-    include_nodes: IncludeNodes = None,
-    exclude_nodes: ExcludeNodes = None,
-    sbatch: Annotated[list[str] | None, Option(metavar="OPTION", help="Any other option of sbatch.")] = None,
-    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
-    secret: Annotated[list[str] | None, Option(metavar="NAME", help="Set a variable from `hp secret`.")] = None,
-    workdir: Annotated[Path | None, Option(metavar="FOLDER", help="Upload this local code and run in it.")] = None,
-    chdir: Annotated[str | None, Option(metavar="FOLDER", help="Run in this folder on the cluster.")] = None,
-    setup: Annotated[str | None, Option(metavar="SHELL", help="Run first on each node, to fill $HP_LOCAL_DIR.")] = None,
-    image: Annotated[str | None, Option(metavar="REF", help="An imported image, a .sqsh path or a reference.")] = None,
-    mount: Annotated[list[str] | None, Option(metavar="SRC[:DST[:ro]]", help="Mount more than /fsx in it.")] = None,
-    container_name: Annotated[str | None, Option(metavar="NAME", help="Keep the container on each node.")] = None,
-    root: Annotated[bool, Option("--root", help="Be root inside the container.")] = False,
-    launch: Annotated[str | None, Option(metavar="once|each-node", help="Where the command starts.")] = None,
-    resume: Resume = None,
-    grace: Annotated[int | None, Option(metavar="SECONDS", help="From SIGUSR1 to the limit; by default 300.")] = None,
-    notify: Notify = None,
     wait: Wait = False,
     follow: Follow = False,
     dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Queue a script, a job file or a command, and print its id.
 
@@ -141,12 +89,7 @@ def submit(
     hp job submit --nodes 2 --gpus 4 --workdir . -- torchrun train.py
     hp job submit job.yaml --follow
     """
-    flags = given(name=name, tag=tag, nodes=nodes, gpus=gpus, cpus=cpus, memory=memory, exclusive=exclusive, time=time)
-    flags |= given(partition=partition, include_nodes=include_nodes, exclude_nodes=exclude_nodes, sbatch=sbatch)
-    flags |= given(env=_variables(env or []), secrets=secret, workdir=workdir, chdir=chdir, setup=setup, launch=launch)
-    flags |= given(image=image, mounts=mount, container_name=container_name, root=root)
-    flags |= given(resume=resume, grace=grace, notify=notify)
-    client = Client(target, user, identity, say)
+    flags["env"] = _variables(flags.get("env", []))
     spec = _describe(what or [], ctx.meta["command"], flags, client.read_file)
     if dry_run:
         print(client.preview(spec), end="")
@@ -155,7 +98,7 @@ def submit(
     print(job.id, flush=True)
     say(f"queued job {job.id} in {job.folder}")
     if wait or follow:
-        exit_with_job(job, follow)
+        raise typer.Exit(await_all([job], follow))
 
 
 def _note(status: JobStatus) -> str:
@@ -164,55 +107,41 @@ def _note(status: JobStatus) -> str:
     return status.why or (f"exit {status.exit_status}" if status.state == "FAILED" else status.nodes)
 
 
-@verbs.command("list")
-@targeted
+@command(verbs, "list")
 def list_jobs(
-    target: Target,
+    client: Client,
     last: Annotated[int, Option(metavar="N", min=0, help="How many ended jobs to show.")] = 20,
     everyone: Annotated[bool, Option("--all", "-a", help="Other users' jobs too.")] = False,
     json: Json = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Show queued jobs, why they wait, and the last that ended.
 
     hp job list --all
     """
-    jobs = Client(target, user, identity, say).jobs(last, everyone)
+    jobs = client.jobs(last, everyone)
     if json:
         print_json([status._asdict() | {"why": status.why} for status in jobs])
     elif jobs:
-        rows = (
-            (
-                s.id,
-                s.name,
-                *[s.user] * everyone,
-                s.state.lower(),
-                format_duration(s.seconds),
-                _note(s),
-            )
-            for s in jobs
-        )
-        print_table(("id", "name", *["user"] * everyone, "state", "time", "where or why"), rows)
+        headers = ("id", "name", "user", "state", "time", "where or why")
+        rows = [(s.id, s.name, s.user, s.state.lower(), format_duration(s.seconds), _note(s)) for s in jobs]
+        table = [row if everyone else row[:2] + row[3:] for row in (headers, *rows)]
+        print_table(table[0], table[1:])
     else:
         say("no jobs")
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def logs(
-    target: Target,
+    client: Client,
     job: Annotated[str | None, Argument(metavar="[JOB]", help=f"{JOB_HELP} By default the last.")] = None,
     follow: Follow = False,
     tail: Annotated[int | None, Option(metavar="N", min=0, help="Start N lines from the end.")] = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Print a job's log, with all its attempts.
 
     hp job logs 42 --follow
     """
-    jobs = Client(target, user, identity, say).find(job)
+    jobs = client.find(job)
     with _detachable(jobs):
         for one in jobs:
             _print_log(one.stream(tail, follow))
@@ -220,36 +149,26 @@ def logs(
         raise typer.Exit(await_all(jobs))
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def wait(
-    target: Target,
+    client: Client,
     jobs: Annotated[list[str] | None, Argument(metavar="[JOB]...", help=f"{JOB_HELP} By default the last.")] = None,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Wait for jobs to end, and exit with the status of the first that failed.
 
     hp job wait 42
     """
-    client = Client(target, user, identity, say)
     raise typer.Exit(await_all([job for one in jobs for job in client.find(one)] if jobs else client.find()))
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def cancel(
-    target: Target,
-    jobs: Annotated[list[str], Argument(metavar="JOB...", help=JOB_HELP)],
-    dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
+    client: Client, jobs: Annotated[list[str], Argument(metavar="JOB...", help=JOB_HELP)], dry_run: DryRun = False
 ) -> None:
     """Stop jobs. Their logs and checkpoints stay.
 
     hp job cancel 42
     """
-    client = Client(target, user, identity, say)
     found = [job for reference in jobs for job in client.find(reference)]
     for status in [job.status() for job in found] if dry_run else client.cancel(found):
         done = f"{'would cancel' if dry_run else 'cancelled'} job {status.id} ({status.name})"

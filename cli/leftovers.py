@@ -1,6 +1,5 @@
 """hp leftovers"""
 
-import os
 from typing import Annotated
 
 import typer
@@ -8,23 +7,22 @@ import typer
 from hyperpod.access.sshconfig import forget
 from hyperpod.aws.inventory import take_inventory
 from hyperpod.aws.session import Aws
-from hyperpod.cost import bill
 from hyperpod.cost.estimate import dollars
+from hyperpod.cost.live import price_all, total, what_remains
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.removal import delete_resources
 from hyperpod.deployment.teardown import make_deletable
 from hyperpod.errors import UsageError
 from hyperpod.target import DEFAULT_FILE, Target
 
-from .options import DryRun, Json, Yes, targeted
+from .options import DryRun, Json, Yes, command
 from .output import confirm, print_json, print_table, say
 from .stack import CancelJobs, DiscardData, permits
 
 app = typer.Typer()
 
 
-@app.command()
-@targeted
+@command(app)
 def leftovers(
     target: Target,
     delete: Annotated[bool, typer.Option("--delete", help="Delete them, saving FSx first as `hp down` does.")] = False,
@@ -41,17 +39,16 @@ def leftovers(
     named = target.file is None or target.file.exists() or target.file != DEFAULT_FILE
     if delete and not named:
         raise UsageError("--delete needs one cluster", "pass --cluster NAME")
-    region = target.region_option or os.environ.get("AWS_REGION")
-    aws, name = (target.aws, target.name) if named else (Aws(region, target.profile), None)
+    aws, name = (target.aws, target.name) if named else (Aws(target.region_option, target.profile), None)
     inventory = take_inventory(aws, name)
-    priced = bill.price_all(aws, inventory.resources)
+    priced = price_all(aws, inventory.resources)
     if as_json:
         print_json([{"cluster": r.cluster, "kind": r.kind, "id": r.id, "usd_per_hour": usd} for r, usd in priced])
     elif priced:
         rows = [(r.cluster, "" if usd == 0 else dollars(usd), str(r)) for r, usd in priced]
         print_table(("cluster", "an hour", "resource"), rows)
     if not (delete and priced) or dry_run:
-        say(bill.total(priced, inventory.denied))
+        say(total(priced, inventory.denied))
         return
     confirm(f"Delete these {len(priced)} resources? The data bucket is kept.", yes)
     for owner in sorted({resource.owner for resource in inventory.resources}):
@@ -59,4 +56,4 @@ def leftovers(
         make_deletable(deployment, say, permits(cancel_jobs, discard_data, yes))
         delete_resources(deployment, deployment.inventory().resources, say)
     forget(target)
-    say(bill.what_remains(aws, target.name))
+    say(what_remains(aws, target.name))

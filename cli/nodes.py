@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.errors import UsageError
 from hyperpod.nodes import table as library
+from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
 from hyperpod.nodes.table import Restart, named, view_nodes
 from hyperpod.progress import warn
 from hyperpod.target import Target
 
-from .options import DryRun, Json, Yes, targeted
+from .options import DryRun, Force, Json, Yes, command, targeted
 from .output import confirm, print_json, print_table, say
 
 app = typer.Typer()
@@ -20,7 +21,6 @@ verbs = typer.Typer(rich_markup_mode=None)
 app.add_typer(verbs, name="nodes")
 
 Nodes = Annotated[list[str], Argument(metavar="NODE...", help="GROUP/2, a Slurm name, an instance id or a group.")]
-Force = Annotated[bool, Option("--force", help="Even if jobs run there, or Slurm cannot say.")]
 
 
 @verbs.callback(invoke_without_command=True)
@@ -47,15 +47,13 @@ def nodes(target: Target, ctx: typer.Context, as_json: Json = False) -> None:
         say(f"{which}: {reason}")
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def replace(target: Target, nodes: Nodes, force: Force = False, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Swap nodes for new machines. Their own disks are lost; /fsx is not. Example: hp nodes replace workers/2"""
     _restart(target, nodes, "replace", force, yes, dry_run)
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def reboot(target: Target, nodes: Nodes, force: Force = False, yes: Yes = False, dry_run: DryRun = False) -> None:
     """Restart nodes. Example: hp nodes reboot ip-10-0-1-5"""
     _restart(target, nodes, "reboot", force, yes, dry_run)
@@ -76,8 +74,7 @@ def _restart(target: Target, selectors: list[str], action: Restart, force: bool,
     say(f"AWS will {action} {which}; `hp nodes` shows the progress.")
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def drain(
     target: Target,
     nodes: Nodes,
@@ -91,8 +88,7 @@ def drain(
     _set_state(target, rows, "DRAIN", dry_run, reason)
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def resume(target: Target, nodes: Nodes, dry_run: DryRun = False) -> None:
     """Give drained or down workers back to Slurm. Example: hp nodes resume workers"""
     _set_state(target, library.plan_resume(view_nodes(target), nodes), "RESUME", dry_run)
@@ -107,16 +103,13 @@ def _set_state(
     elif dry_run:
         print(f"Would {state.lower()} {which}")
     else:
-        connect(target, "controller").slurm_as_root.set_state([row.hostname for row in rows], state, reason)
+        Connection(target, "controller").slurm_as_root.set_state([row.hostname for row in rows], state, reason)
         say(f"Told Slurm to {state.lower()} {which}.")
 
 
-@verbs.command()
-@targeted
+@command(verbs)
 def apply(target: Target, dry_run: DryRun = False) -> None:
     """Bring running nodes up to the set-up that the last `hp up` uploaded. Jobs carry on. Example: hp nodes apply"""
-    from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
-
     if dry_run:
         behind = outdated_nodes(target)
         print(f"Would update {named(behind)}" if behind else "Every node that answered is up to date.")

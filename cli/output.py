@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 import typer
 
 from hyperpod.errors import UsageError
+from hyperpod.wording import aligned
+
+_MOST_DRAWN = 200
 
 
 def say(message: object) -> None:
@@ -18,10 +21,17 @@ def print_json(value: object) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain aligned columns: nothing is cut, `grep` and `awk` work, and 10,000 rows cost nothing."""
+    """Nothing is cut. A pipe gets plain columns, for `grep` and `awk`; so does a list too long for rich."""
     cells = [[header.upper() for header in headers], *(["-" if c in (None, "") else str(c) for c in r] for r in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    if not sys.stdout.isatty() or len(cells) > _MOST_DRAWN:
+        print("\n".join(aligned(cells)))
+        return
+    from rich import console, table
+
+    drawn = table.Table(*(table.Column(header, overflow="fold") for header in cells[0]), box=None, pad_edge=False)
+    for row in cells[1:]:
+        drawn.add_row(*row)
+    console.Console(markup=False, emoji=False, highlight=False).print(drawn)
 
 
 def confirm(question: str, yes: bool) -> None:

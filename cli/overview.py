@@ -7,20 +7,19 @@ import typer
 from hyperpod.cost.estimate import check_limit, estimate
 from hyperpod.cost.live import estimate_live
 from hyperpod.errors import HyperPodError
-from hyperpod.overview import describe, read_status
+from hyperpod.overview import describe, read_overview
 from hyperpod.target import Target
 
-from .options import Json, targeted
+from .options import Json, command
 from .output import print_json, print_table, say
 
 app = typer.Typer()
 
 
-@app.command()
-@targeted
+@command(app)
 def status(target: Target, as_json: Json = False) -> None:
     """Show the cluster's state, groups, storage and cost. Example: hp status --json"""
-    found, estimate = read_status(target)
+    found, estimate = read_overview(target)
     if as_json:
         print_json({**found, "cost": estimate.as_json()})
         return
@@ -33,8 +32,7 @@ def status(target: Target, as_json: Json = False) -> None:
         print("", *estimate.lines(), sep="\n")
 
 
-@app.command()
-@targeted
+@command(app)
 def cost(
     target: Target,
     live: Annotated[bool, typer.Option("--live", help="Price what is in AWS now, not what the file asks for.")] = False,

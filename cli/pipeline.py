@@ -6,40 +6,32 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.jobs.files import load_pipeline
-from hyperpod.target import Target
 
-from .access import Identity, User
-from .job import Follow, Notify, Tag, Wait, await_all, given
-from .options import DryRun, targeted
+from .job import Follow, Wait, await_all
+from .options import DryRun, Flags, command
 from .output import say
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer()
 
 
-@app.command()
-@targeted
+@command(app, keys=("tag", "notify"))
 def pipeline(
-    target: Target,
+    client: Client,
+    flags: Flags,
     path: Annotated[Path, Argument(metavar="FILE", help="A file with `stages`.")],
     first: Annotated[str | None, Option("--from", metavar="STAGE", help="Start with this stage.")] = None,
     last: Annotated[str | None, Option("--to", metavar="STAGE", help="Stop after this stage.")] = None,
-    tag: Tag = None,
-    notify: Notify = None,
     wait: Wait = False,
     follow: Follow = False,
     dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Queue stages that run in order, each with its own resources, and print their ids.
 
     hp pipeline pipeline.yaml --from train --follow
     """
-    client = Client(target, user, identity, say)
-    work = load_pipeline(path, given(tag=tag, notify=notify), client.read_file).between(first, last)
+    work = load_pipeline(path, flags, client.read_file).between(first, last)
     if dry_run:
         print(client.preview(work), end="")
         return

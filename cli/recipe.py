@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.errors import Finding
 from hyperpod.jobs.spec import JobSpec
@@ -16,17 +15,14 @@ from hyperpod.recipes.catalogue import all_recipes
 from hyperpod.recipes.file import load_run
 from hyperpod.recipes.fit import gpu_pools, verdict
 from hyperpod.recipes.running import TOKEN, Launch, plan_launch, start_launch
-from hyperpod.target import Target
 
-from .access import Identity, User
-from .job import ExcludeNodes, IncludeNodes, Notify, Resume, Tag, exit_with_job, given
-from .options import DryRun, Json, targeted
+from .job import await_all
+from .options import DryRun, Flags, Json, command, group
 from .output import print_json, print_table, say
 from .secret import ask_secret
 
-app = typer.Typer(add_completion=False)
-verbs = typer.Typer(help="Run AWS's HyperPod recipes.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(verbs, name="recipe")
+app = typer.Typer()
+verbs = group(app, "recipe", "Run AWS's HyperPod recipes.")
 
 
 def _obtain_token(client: Client, launch: Launch, dry_run: bool) -> None:
@@ -39,32 +35,20 @@ def _obtain_token(client: Client, launch: Launch, dry_run: bool) -> None:
         client.set_secret(TOKEN, ask_secret(TOKEN))
 
 
-@verbs.command()
-@targeted
+@command(verbs, keys=("nodes", "partition", "time", "include_nodes", "exclude_nodes", "resume", "tag", "notify"))
 def run(
-    target: Target,
+    client: Client,
+    flags: Flags,
     path: Annotated[Path, Argument(metavar="FILE", help="The recipe, model and data.")],
-    nodes: Annotated[int | None, Option("--nodes", "-N", metavar="N", min=1, help="How many nodes.")] = None,
     shard_degree: Annotated[int | None, Option(metavar="N", min=1, help="By default what fits.")] = None,
-    partition: Annotated[str | None, Option("--partition", "-p", metavar="NAME", help="Where to run.")] = None,
-    time: Annotated[str | None, Option(metavar="LIMIT", help="Such as 90m, 12h or 2d.")] = None,
-    include_nodes: IncludeNodes = None,
-    exclude_nodes: ExcludeNodes = None,
-    resume: Resume = None,
-    tag: Tag = None,
-    notify: Notify = None,
     detach: Annotated[bool, Option("--detach", help="Print the job's id and leave it running.")] = False,
     dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Check a recipe against the cluster, queue it, and follow it to its end.
 
     hp recipe run llama3-8b-lora.yaml
     """
-    flags = given(nodes=nodes, shard_degree=shard_degree, partition=partition, time=time, resume=resume, tag=tag)
-    described = load_run(path, flags | given(include_nodes=include_nodes, exclude_nodes=exclude_nodes, notify=notify))
-    client = Client(target, user, identity, say)
+    described = load_run(path, flags | ({"shard_degree": shard_degree} if shard_degree else {}))
     launch = plan_launch(client, described, dry_run)
     say(f"{launch.recipe.short_name}: {launch.fit}")
     _obtain_token(client, launch, dry_run)
@@ -76,23 +60,19 @@ def run(
     print(job.id, flush=True)
     say(f"queued job {job.id}; its checkpoints go to {launch.output}")
     if not detach:
-        exit_with_job(job)
+        raise typer.Exit(await_all([job], follow=True))
 
 
-@verbs.command("list")
-@targeted
+@command(verbs, "list")
 def list_recipes(
-    target: Target,
+    client: Client,
     everything: Annotated[bool, Option("--all", "-a", help="Also those that cannot run here, and why.")] = False,
     json: Json = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Show the recipes that this cluster's workers can run, and on how many nodes of which type.
 
     hp recipe list --all
     """
-    client = Client(target, user, identity, say)
     survey = client.survey()
     pools = gpu_pools(survey, JobSpec())
     judged = [(recipe, *verdict(recipe, pools)) for recipe in all_recipes(client, survey.home)]

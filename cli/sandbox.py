@@ -9,11 +9,11 @@ import typer
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.sandbox.control import Sandbox
 
+from .options import group
 from .output import say
 
 app = typer.Typer()
-verbs = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(verbs, name="sandbox", help="Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
+verbs = group(app, "sandbox", "Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
 
 
 @verbs.command()

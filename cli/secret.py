@@ -7,20 +7,16 @@ import typer
 from typer import Argument
 from typer.core import TyperCommand
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import check_variable
-from hyperpod.jobs.secrets import LONGEST
-from hyperpod.target import Target
+from hyperpod.jobs.submission import LONGEST
 
-from .access import Identity, User
-from .options import DryRun, Json, targeted
+from .options import DryRun, Json, command, group
 from .output import print_json, say
 
-app = typer.Typer(add_completion=False)
-verbs = typer.Typer(help="Keep tokens for jobs.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(verbs, name="secret")
+app = typer.Typer()
+verbs = group(app, "secret", "Keep tokens for jobs.")
 
 Name = Annotated[str, Argument(metavar="NAME", help="The variable that jobs will see, such as HF_TOKEN.")]
 
@@ -48,17 +44,13 @@ def ask_secret(name: str) -> str:
     return value.strip()
 
 
-@verbs.command("set", cls=_WithoutValue)
-@targeted
-def set_secret(
-    target: Target, name: Name, dry_run: DryRun = False, user: User = DEFAULT_USER, identity: Identity = None
-) -> None:
+@command(verbs, "set", cls=_WithoutValue)
+def set_secret(client: Client, name: Name, dry_run: DryRun = False) -> None:
     """Store a secret on the cluster, from a prompt or stdin.
 
     hp secret set HF_TOKEN < token.txt
     """
     check_variable(name, "a secret")
-    client = Client(target, user, identity, say)
     if dry_run:
         say(f"would store {name} in {client.survey().secrets_folder}")
         return
@@ -66,30 +58,25 @@ def set_secret(
     say(f"stored {name}; give it to a job with --secret {name}")
 
 
-@verbs.command("list")
-@targeted
-def list_secrets(target: Target, json: Json = False, user: User = DEFAULT_USER, identity: Identity = None) -> None:
+@command(verbs, "list")
+def list_secrets(client: Client, json: Json = False) -> None:
     """Show the names of your secrets.
 
     hp secret list
     """
-    names = Client(target, user, identity, say).secrets()
+    names = client.secrets()
     if json:
         print_json(names)
     else:
         sys.stdout.writelines(f"{name}\n" for name in names)
 
 
-@verbs.command()
-@targeted
-def rm(
-    target: Target, name: Name, dry_run: DryRun = False, user: User = DEFAULT_USER, identity: Identity = None
-) -> None:
+@command(verbs)
+def rm(client: Client, name: Name, dry_run: DryRun = False) -> None:
     """Remove a secret. A queued job that needs it will fail.
 
     hp secret rm HF_TOKEN
     """
-    client = Client(target, user, identity, say)
     if not dry_run:
         client.remove_secret(name)
     elif name not in client.secrets():

@@ -4,7 +4,7 @@ import os
 import signal
 from typing import NoReturn
 
-from hyperpod.access.connection import DEFAULT_USER, connect
+from hyperpod.access.connection import Connection
 from hyperpod.access.lookup import by_name
 from hyperpod.target import Target
 
@@ -14,18 +14,11 @@ def remote_command(words: list[str]) -> list[str]:
     return ["eval", words[0]] if len(words) == 1 else words
 
 
-def log_in(
-    target: Target,
-    words: list[str],
-    node: str | None = None,
-    user: str = DEFAULT_USER,
-    identity: str | None = None,
-    tty: bool | None = None,
-) -> NoReturn:
+def log_in(target: Target, words: list[str], node: str | None = None, tty: bool | None = None) -> NoReturn:
     if tty is None:
         # A terminal merges stderr into stdout and changes line ends, so a command whose output is kept gets none.
         tty = all(map(os.isatty, (0, 1, 2) if words else (0,)))
-    connection = connect(by_name(target), node, user=user, identity=identity)
+    connection = Connection(by_name(target), node)
     exec_ssh(connection.ssh_command(remote_command(words), tty=tty))
 
 

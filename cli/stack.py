@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.aws.data_bucket import DataBucket, delete_bucket
 from hyperpod.aws.inventory import take_inventory
 from hyperpod.config.load import load_cluster
-from hyperpod.cost.bill import what_remains
 from hyperpod.cost.estimate import estimate
+from hyperpod.cost.live import what_remains
 from hyperpod.deployment import teardown
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.nodes.readiness import prove_ready
@@ -50,14 +50,13 @@ def up(
         print(stack.pulumi.preview("up"), end="")
         return
     target = Target(file=file, profile=stack.profile)
-    cost = ""
     if not yes:
-        say(cost := "\n".join(estimate(target.aws, cluster).lines()))
+        say("\n".join(estimate(target.aws, cluster).lines()))
         confirm(f"{'Update' if stack.deployment else 'Create'} cluster {cluster.name} in {cluster.region}?", yes)
-    stack.up(lambda line: None if line == cost else say(line))
+    stack.up(say, with_cost=yes)
     working = prove_ready(target, say)
     if restore:
-        say(control.restore(connect(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
+        say(control.restore(Connection(target, "controller"), DataBucket(target.aws, cluster.name).name, say))
     if working:
         print(f"Cluster {cluster.name} is ready: jobs run on {count_text(working, 'worker')}. Log in with `hp ssh`.")
     else:

@@ -7,20 +7,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hyperpod.access.connection import DEFAULT_USER
 from hyperpod.client import Client
 from hyperpod.errors import UsageError
 from hyperpod.jobs.client import Configuration
 from hyperpod.jobs.files import load_sweep
 from hyperpod.jobs.spec import Sweep
-from hyperpod.target import Target
 
-from .access import Identity, User
-from .job import Notify, Tag, Wait, await_all, given
-from .options import DryRun, Json, targeted
+from .job import Wait, await_all
+from .options import DryRun, Flags, Json, command
 from .output import print_json, print_table, say
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer()
 
 
 def _show(ledger: list[Configuration], as_json: bool) -> None:
@@ -37,21 +34,17 @@ def _summarize(ledger: list[Configuration]) -> None:
     say(f"{counts}; results in {ledger[0].folder.rpartition('/')[0]}")
 
 
-@app.command()
-@targeted
+@command(app, keys=("tag", "notify"))
 def sweep(
-    target: Target,
+    client: Client,
+    flags: Flags,
     path: Annotated[Path, Argument(metavar="FILE", help="A job file with a `grid` or a `list`.")],
     status: Annotated[bool, Option("--status", help="Show the ledger and submit nothing.")] = False,
     parallel: Annotated[int | None, Option(metavar="N", min=1, help="How many run at once; by default 8.")] = None,
     keep_done: Annotated[bool, Option("--keep-done", help="Count what an earlier command did as done.")] = False,
-    tag: Tag = None,
-    notify: Notify = None,
     wait: Wait = False,
     json: Json = False,
     dry_run: DryRun = False,
-    user: User = DEFAULT_USER,
-    identity: Identity = None,
 ) -> None:
     """Run a grid or list of configurations. Run it again for those that are not done.
 
@@ -59,8 +52,7 @@ def sweep(
     hp sweep sweep.yaml --wait
     hp sweep sweep.yaml --status
     """
-    client = Client(target, user, identity, say)
-    work = load_sweep(path, given(parallel=parallel, tag=tag, notify=notify), client.read_file)
+    work = load_sweep(path, flags | ({"parallel": parallel} if parallel else {}), client.read_file)
     if json and not status:
         raise UsageError("--json prints the ledger", "pass --status as well")
     if dry_run:

@@ -3,11 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hyperpod.access.connection import DEFAULT_USER
-from hyperpod.jobs.client import JobClient
-from hyperpod.jobs.spec import JobSpec
+from hyperpod.errors import HyperPodError
+from hyperpod.images.importing import resolve_image
+from hyperpod.jobs.client import Configuration, JobClient
+from hyperpod.jobs.files import grid, load_job, load_pipeline, load_sweep
+from hyperpod.jobs.job import Job, JobStatus
+from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
+from hyperpod.portable.slurm import SlurmNode
 from hyperpod.progress import Say, quiet
-from hyperpod.target import Target
+from hyperpod.target import DEFAULT_USER, Target
+
+__all__ = ["Client", "Configuration", "Container", "HyperPodError", "Job", "JobSpec", "JobStatus", "Pipeline", "Script"]
+__all__ += ["SlurmNode", "Sweep", "connect", "grid", "load_job", "load_pipeline", "load_sweep"]
 
 
 class Client(JobClient):
@@ -16,8 +23,6 @@ class Client(JobClient):
     def _with_image(self, spec: JobSpec, dry_run: bool) -> JobSpec:
         if not spec.container or spec.container.image.startswith("/"):
             return spec
-        from hyperpod.images.resolve import resolve_image
-
         image = resolve_image(self, spec.container.image, dry_run=dry_run)
         return replace(spec, container=replace(spec.container, image=image))
 
@@ -33,4 +38,4 @@ def connect(
     say: Say = quiet,
 ) -> Client:
     """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
-    return Client(Target(cluster, region, profile, Path(file) if file else None), user, identity, say)
+    return Client(Target(cluster, region, profile, Path(file) if file else None, user, identity), say)

@@ -1,11 +1,17 @@
-"""Where our files live on the user's machine."""
+"""Our files on the user's machine, which several `hp` processes may share."""
 
 import fcntl
 import hashlib
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from hyperpod.files import write_file
+
+_VERSION = 1
 
 
 def home() -> Path:
@@ -31,3 +37,22 @@ def locked(name: str) -> Iterator[None]:
     with (folder("locks") / name).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+class Cache:
+    """Answers that are slow to get and seldom change. Losing them costs only time."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"{name}.json"
+
+    def read(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads((folder("cache") / self._name).read_bytes())
+            if record["version"] == _VERSION:
+                return dict(record["entries"])
+        return {}
+
+    def add(self, entries: dict[str, Any]) -> None:
+        record = {"version": _VERSION, "entries": self.read() | entries}
+        with suppress(OSError):
+            write_file(folder("cache") / self._name, json.dumps(record))

@@ -13,6 +13,7 @@ INSTALLED = "/opt/hyperpod-kit"  # on a node: its lifecycle scripts, their setti
 SCRIPTS_PREFIX = "src"  # in the scripts bucket
 READINESS_JOB = "hp-readiness"
 NOTICE_JOB = "hp-notice"  # the small job that posts a notice when another has ended
+COST_STREAM = 1  # in Pulumi's log, the estimate's own
 LOGIN_REASON = "login node"  # why Slurm keeps such a node drained
 
 # In the data bucket:

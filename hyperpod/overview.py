@@ -4,40 +4,34 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from hyperpod.aws.cluster import find_cluster
+from hyperpod.aws.cluster import find_cluster, is_paused
 from hyperpod.cost.estimate import Estimate
 from hyperpod.cost.live import estimate_live
-from hyperpod.deployment.cluster_request import is_paused
 from hyperpod.storage import find_storage
 from hyperpod.target import Target
 
-Status = dict[str, Any]
+Overview = dict[str, Any]
 
 
-def read_status(target: Target) -> tuple[Status, Estimate]:
+def read_overview(target: Target) -> tuple[Overview, Estimate]:
     aws = target.aws
     with ThreadPoolExecutor() as pool:
         finding, pricing = pool.submit(find_storage, target), pool.submit(estimate_live, target)
-        cluster = find_cluster(aws, target.name) or {}
-        paused = bool(cluster) and is_paused(aws, cluster)
+        cluster = find_cluster(aws, target.name)
+        paused = cluster is not None and is_paused(aws, cluster)
     storage = finding.result()
     estimate = pricing.result() if cluster or not pricing.exception() else Estimate(())
-    groups = [
-        {
-            "name": group["InstanceGroupName"],
-            "type": group.get("InstanceType", "mixed"),
-            "nodes": group.get("CurrentCount", 0),
-            "wanted": group.get("TargetCount", 0),
-            "status": group.get("Status", ""),
-        }
-        for group in cluster.get("InstanceGroups", ())
-    ]
+    groups = (
+        [{key: getattr(g, key) for key in ("name", "type", "nodes", "wanted", "status")} for g in cluster.groups]
+        if cluster
+        else []
+    )
     return {
         "name": target.name,
         "region": target.region,
         "account": aws.account,
-        "status": cluster.get("ClusterStatus", "Absent"),
-        "failure": cluster.get("FailureMessage", ""),
+        "status": cluster.status if cluster else "Absent",
+        "failure": cluster.failure if cluster else "",
         "paused": paused,
         "groups": groups,
         "file_system": storage.file_system
@@ -46,7 +40,7 @@ def read_status(target: Target) -> tuple[Status, Estimate]:
     }, estimate
 
 
-def describe(status: Status) -> Iterator[str]:
+def describe(status: Overview) -> Iterator[str]:
     where = f"account {status['account']}, {status['region']}"
     if status["status"] == "Absent":
         yield f"There is no cluster {status['name']} in {where}. `hp up` creates it."

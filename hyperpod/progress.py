@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import lru_cache
 from typing import Callable
 
@@ -34,7 +35,7 @@ class Progress:
 
     def begin(self, stage: str, files: int = 0, size: int = 0) -> None:
         self.stage, self.total_files, self.total_size = stage, files, size
-        self.files = self.size = 0
+        self.files, self.size, self.began = 0, 0, time.monotonic()
 
     def add_size(self, size: int) -> None:
         self.size += size

@@ -1,4 +1,4 @@
-"""Which cluster a command acts on: the one in a cluster file, or any other by name."""
+"""Which cluster a command acts on: the one in a cluster file, or any other by name; and as whom."""
 
 import os
 from functools import cached_property
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hyperpod.config.model import Cluster
 
 DEFAULT_FILE = Path("cluster.yaml")
+DEFAULT_USER = "ubuntu"
 
 
 class Target:
@@ -22,19 +23,22 @@ class Target:
         region: str | None = None,
         profile: str | None = None,
         file: Path | None = None,
+        user: str = DEFAULT_USER,
+        identity: str | Path | None = None,
     ) -> None:
-        self._cluster, self._region, self.profile = cluster, region, profile
+        self.user, self.identity = user, identity  # the account on the nodes, and the key if it is not ours
+        self._cluster, self.region_option, self.profile = cluster, region, profile
         self.file = None if cluster else file or DEFAULT_FILE
 
     @cached_property
     def _named(self) -> tuple[str, str | None]:
         if self.file is None:
-            return str(self._cluster), self._region or os.environ.get("AWS_REGION")  # boto3 ignores that variable
+            return str(self._cluster), self.region_option
         # Only these two keys: a mistake elsewhere in the file must not lock anyone out.
         from hyperpod.config.identity import read_identity
 
         name, region = read_identity(self.file)
-        return name, self._region or region
+        return name, self.region_option or region
 
     @property
     def name(self) -> str:
@@ -46,14 +50,9 @@ class Target:
         return self.file != DEFAULT_FILE or DEFAULT_FILE.exists()
 
     @property
-    def region_option(self) -> str | None:
-        """What --region said, which needs no cluster file."""
-        return self._region
-
-    @property
     def given_region(self) -> str | None:
         """None when it is left to the AWS profile. Unlike `region`, it never imports boto3."""
-        return self._named[1]
+        return self.aws.given_region
 
     @property
     def chosen_profile(self) -> str | None:

@@ -46,5 +46,5 @@ def retry(attempt: Callable[[], T], after: Iterable[float], if_error: Callable[[
         time.sleep(pause)
 
 
-def is_a(*kinds: type[Exception]) -> Callable[[Exception], bool]:
+def is_a(*kinds: type[Exception]) -> Callable[[BaseException], bool]:
     return lambda error: isinstance(error, kinds)

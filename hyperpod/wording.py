@@ -43,3 +43,12 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
     by_lower = {choice.lower(): choice for choice in choices}
     return next((by_lower[match] for match in get_close_matches(word.lower()[:200], by_lower, n=1)), None)
+
+
+def aligned(rows: Sequence[Sequence[str]], right: int = 0) -> list[str]:
+    """Lines of plain columns, the last `right` of them flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    form = "  ".join(
+        f"{{:{'>' if place >= len(widths) - right else '<'}{width}}}" for place, width in enumerate(widths)
+    )
+    return [form.format(*row).rstrip() for row in rows]

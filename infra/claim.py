@@ -1,22 +1,20 @@
 """The first resource made and the last deleted. It names the deployment, and refuses edits that would replace it."""
 
 import secrets
-from typing import Any
 
-import pulumi
 from pulumi import dynamic
 
 from hyperpod.access.sshconfig import forget
 from hyperpod.aws.cluster import find_cluster
 from hyperpod.aws.inventory import take_inventory
-from hyperpod.cost.bill import what_remains
 from hyperpod.cost.estimate import BILLING_KINDS
+from hyperpod.cost.live import what_remains
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.removal import delete_resources
 from hyperpod.errors import HyperPodError, refuse_errors
 from hyperpod.preflight.changes import check_fixed, check_roles
 
-from .dynamic import Props, Provider, Resource, plain_errors, say
+from .dynamic import Props, Provider, plain_errors, say
 
 
 class ClaimProvider(Provider):
@@ -52,8 +50,3 @@ def _refuse_taken_name(deployment: Deployment) -> None:
         )
     if find_cluster(deployment.aws, deployment.name):
         raise HyperPodError(f"a cluster named {deployment.name} already exists in {where}", "choose another `name`")
-
-
-class Claim(Resource, module="hyperpod", name="Claim"):
-    provider = ClaimProvider
-    deployment: pulumi.Output[dict[str, Any]]

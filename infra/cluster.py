@@ -6,15 +6,12 @@ A single resource that does both leaves a billing cluster behind when it is kill
 import json
 import secrets
 
-import pulumi
-
 from hyperpod.deployment.cluster_request import WantedCluster, is_fulfilled, request_cluster, retag, wait_for_cluster
-from hyperpod.deployment.identity import Deployment
-from hyperpod.deployment.record import read_record
+from hyperpod.deployment.identity import Deployment, read_record
 from hyperpod.deployment.removal import delete_kinds
 from hyperpod.nodes import node_setup
 
-from .dynamic import Props, Provider, Resource, say
+from .dynamic import Props, Provider, say
 
 
 def _wanted(props: Props) -> WantedCluster:
@@ -40,13 +37,6 @@ class ClusterRequestProvider(Provider):
         delete_kinds(deployment, ["cluster"], say)
 
 
-class ClusterRequest(Resource, module="hyperpod", name="ClusterRequest"):
-    provider = ClusterRequestProvider
-    outputs = ("arn", "attempt")
-    arn: pulumi.Output[str]
-    attempt: pulumi.Output[Props]
-
-
 class ClusterReadyProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return bool(olds["attempt"] == news["attempt"]) and read_record(deployment).get(news["arn"]) == "ready"
@@ -56,19 +46,10 @@ class ClusterReadyProvider(Provider):
         return {}
 
 
-class ClusterReady(Resource, module="hyperpod", name="ClusterReady"):
-    provider = ClusterReadyProvider
-    arn: pulumi.Output[str]
-
-
 class NodeSetupProvider(Provider):
+    """AWS runs the scripts on new nodes only. This brings new users to running ones, and says what else they lack."""
+
     def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
         if olds:
             node_setup.catch_up(deployment.target, news["wanted"], say)
         return {}
-
-
-class NodeSetup(Resource, module="hyperpod", name="NodeSetup"):
-    """AWS runs the scripts on new nodes only. This brings new users to running ones, and says what else they lack."""
-
-    provider = NodeSetupProvider

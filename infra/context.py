@@ -13,6 +13,8 @@ from hyperpod.config.model import Cluster
 
 @dataclass(frozen=True)
 class Context:
+    name: str  # the start of every resource's name
+    opts: pulumi.ResourceOptions
     cluster: Cluster
     scope: Scope
     zone: str
@@ -32,3 +34,14 @@ class Context:
     def prefix(self, part: str) -> str:
         """The start of a name in AWS, which the provider makes unique. S3 allows it 37 characters."""
         return re.sub("-+", "-", f"hyperpod-{self.cluster.name.lower()[:16]}-{part}-")
+
+
+class Part(pulumi.ComponentResource):
+    """A component of the cluster. `child` is the options of what it holds."""
+
+    def __init__(self, kind: str, context: Context) -> None:
+        super().__init__(f"hyperpod:index:{kind}", context.name, None, context.opts)
+        self._prefix, self._context, self.child = context.name, context, pulumi.ResourceOptions(parent=self)
+
+    def after(self, *resources: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self, depends_on=list(resources), **more)

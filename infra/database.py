@@ -7,26 +7,25 @@ import pulumi_aws as aws
 
 from hyperpod.cost.estimate import DATABASE_CLASS, DATABASE_GB
 
-from .context import Context
+from .context import Context, Part
 
 
-class Database(pulumi.ComponentResource):
+class Database(Part):
     def __init__(
         self,
-        name: str,
         context: Context,
         subnets: Sequence[pulumi.Input[str]],
         security_group: pulumi.Input[str],
         after: Sequence[pulumi.Resource],
-        opts: pulumi.ResourceOptions,
     ) -> None:
-        super().__init__("hyperpod:index:Database", name, None, opts)
+        super().__init__("Database", context)
+        name = context.name
         group = aws.rds.SubnetGroup(
             f"{name}-accounting",
             name_prefix=context.prefix("db"),
             subnet_ids=subnets,
             tags=context.tags("accounting"),
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=self.child,
         )
         instance = aws.rds.Instance(
             f"{name}-accounting",
@@ -46,9 +45,7 @@ class Database(pulumi.ComponentResource):
             backup_retention_period=7,
             skip_final_snapshot=True,
             tags=context.tags("accounting"),
-            opts=pulumi.ResourceOptions(
-                parent=self, depends_on=list(after), custom_timeouts=pulumi.CustomTimeouts("1h", "2h", "1h")
-            ),
+            opts=self.after(*after, custom_timeouts=pulumi.CustomTimeouts("1h", "2h", "1h")),
         )
         self.endpoint = instance.endpoint
         self.secret = instance.master_user_secrets.apply(lambda secrets: str(secrets[0].secret_arn))

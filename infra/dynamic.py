@@ -10,12 +10,12 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any
 
 import pulumi
 from pulumi import dynamic
 
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.errors import explain_or_raise
 from hyperpod.deployment.identity import Deployment
 
 Props = dict[str, Any]
@@ -81,9 +81,9 @@ class Provider(dynamic.ResourceProvider):
             self.remove(Deployment(**_props["deployment"]), _props)
 
 
-class Resource(dynamic.Resource):
-    provider: ClassVar[type[dynamic.ResourceProvider]]
-    outputs: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, name: str, props: Mapping[str, pulumi.Input[Any]], opts: pulumi.ResourceOptions) -> None:
-        super().__init__(self.provider(), name, {**dict.fromkeys(self.outputs), **props}, opts)
+def declare(
+    provider: type[Provider], name: str, props: Mapping[str, pulumi.Input[Any]], opts: pulumi.ResourceOptions
+) -> Any:
+    """A resource whose type is the provider's name without `Provider`. Each of its props is an output too."""
+    kind = provider.__name__.removesuffix("Provider")
+    return type(kind, (dynamic.Resource,), {}, module="hyperpod", name=kind)(provider(), name, props, opts)

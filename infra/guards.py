@@ -1,25 +1,22 @@
 """Resources that do nothing but stand in the way of an unsafe delete: `pulumi destroy` does not run the program."""
 
-from hyperpod.deployment.identity import Deployment
-from hyperpod.deployment.record import write_record
+from hyperpod.deployment.identity import Deployment, write_record
 from hyperpod.deployment.removal import delete_kinds, wait_for_interfaces
 from hyperpod.deployment.teardown import Permits, keeping_the_data, make_deletable, require_saved
 
-from .dynamic import Props, Provider, Resource, say
+from .dynamic import Props, Provider, say
 
 
 class TeardownGuardProvider(Provider):
+    """Depends on all that the save needs, so it is deleted first, while all that still works."""
+
     def remove(self, deployment: Deployment, props: Props) -> None:
         make_deletable(deployment, say, Permits())
 
 
-class TeardownGuard(Resource, module="hyperpod", name="TeardownGuard"):
-    """Depends on all that the save needs, so it is deleted first, while all that still works."""
-
-    provider = TeardownGuardProvider
-
-
 class FileSystemGuardProvider(Provider):
+    """Made with FSx, so it is there even if an `up` was killed before it made the teardown guard."""
+
     def remove(self, deployment: Deployment, props: Props) -> None:
         delete_kinds(deployment, ["cluster"], say)
         with keeping_the_data(deployment):
@@ -27,13 +24,9 @@ class FileSystemGuardProvider(Provider):
         delete_kinds(deployment, ["link"], say)
 
 
-class FileSystemGuard(Resource, module="hyperpod", name="FileSystemGuard"):
-    """Made with FSx, so it is there even if an `up` was killed before it made the teardown guard."""
-
-    provider = FileSystemGuardProvider
-
-
 class NetworkGuardProvider(Provider):
+    """Between the network and roles and all that uses them. It deletes FSx, and what a killed `up` never recorded."""
+
     def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
         if not olds and not deployment.find("file system"):
             write_record(deployment, {})  # before FSx exists, so that a missing record is never innocent
@@ -43,9 +36,3 @@ class NetworkGuardProvider(Provider):
         delete_kinds(deployment, ["cluster", "link", "file system", "database", "NAT gateway"], say)
         for vpc in deployment.find("VPC"):
             wait_for_interfaces(deployment, vpc.id, say)
-
-
-class NetworkGuard(Resource, module="hyperpod", name="NetworkGuard"):
-    """Between the network and roles and all that uses them. It deletes FSx, and what a killed `up` never recorded."""
-
-    provider = NetworkGuardProvider

@@ -2,15 +2,15 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import pulumi
 import pulumi_aws as aws
 
 from hyperpod import names
 from hyperpod.aws import policies
+from hyperpod.aws.network import require_subnet, second_zone, subnet_in_another_zone
 from hyperpod.aws.session import tag_list, tag_values
-from hyperpod.aws.vpc import second_zone, subnet_in_another_zone, vpc_of
 from hyperpod.config import render
 from hyperpod.config.model import Cluster, Deployed
 from hyperpod.config.subnets import plan_subnets
@@ -20,11 +20,12 @@ from hyperpod.nodes.node_setup import wanted_setup
 from hyperpod.preflight.changes import fixed_settings
 from hyperpod.target import Target
 
-from .claim import Claim
-from .cluster import ClusterReady, ClusterRequest, NodeSetup
+from .claim import ClaimProvider
+from .cluster import ClusterReadyProvider, ClusterRequestProvider, NodeSetupProvider
 from .context import Context
 from .database import Database
-from .guards import NetworkGuard, TeardownGuard
+from .dynamic import declare
+from .guards import NetworkGuardProvider, TeardownGuardProvider
 from .lifecycle import Lifecycle
 from .network import Network
 from .roles import Roles
@@ -53,9 +54,9 @@ class HyperPodCluster(pulumi.ComponentResource):
         super().__init__("hyperpod:index:HyperPodCluster", name, None, opts)
         context = self._claim(cluster, zone)
 
-        scripts = Lifecycle(name, context, self._part)
-        roles = Roles(name, context, scripts.bucket, self._part)
-        network = None if cluster.network.subnet else Network(name, context, self._part)
+        scripts = Lifecycle(context)
+        roles = Roles(context, scripts.bucket)
+        network = None if cluster.network.subnet else Network(context)
         subnet = network.private.id if network else str(cluster.network.subnet)
         security_group = network.security_group.id if network else str(cluster.network.security_group)
         foundation = [
@@ -63,12 +64,14 @@ class HyperPodCluster(pulumi.ComponentResource):
             *roles.policies,
             *(network.foundation if network else ()),
         ]
-        guard = NetworkGuard(f"{name}-network", {"deployment": context.deployment}, self._after(*foundation))
-        storage = Storage(name, context, subnet, security_group, [guard], self._part)
+        guard = declare(
+            NetworkGuardProvider, f"{name}-network", {"deployment": context.deployment}, self._after(*foundation)
+        )
+        storage = Storage(context, subnet, security_group, [guard])
         needs = [storage.guard, *(network.connect(guard) if network else ())]
 
         values: dict[str, pulumi.Input[str]] = {
-            "vpc_id": network.vpc.id if network else vpc_of(self._target.aws, str(subnet)),
+            "vpc_id": network.vpc.id if network else require_subnet(self._target.aws, str(subnet))["VpcId"],
             "subnet_id": subnet,
             "public_subnet_id": network.public.id if network else "",
             "security_group": security_group,
@@ -82,7 +85,7 @@ class HyperPodCluster(pulumi.ComponentResource):
         }
         if cluster.accounting == "rds":
             subnets = [subnet, self._second_subnet(context, network)]
-            database = Database(name, context, subnets, security_group, [guard], self._part)
+            database = Database(context, subnets, security_group, [guard])
             values |= {"database_endpoint": database.endpoint, "database_secret": database.secret}
             needs.append(roles.grant("controller", "accounting", policies.read_secret, database.secret))
         self.deployed = pulumi.Output.all(**values).apply(lambda resolved: Deployed(**resolved))
@@ -105,7 +108,7 @@ class HyperPodCluster(pulumi.ComponentResource):
             "fixed": fixed_settings(cluster, zone),
             "roles": {group.name: group.role for group in cluster.groups},
         }
-        claim = Claim(self._prefix, props, self._after())
+        claim = declare(ClaimProvider, self._prefix, props, self._after())
         provider = aws.Provider(
             self._prefix,
             region=cluster.region,
@@ -113,9 +116,14 @@ class HyperPodCluster(pulumi.ComponentResource):
             allowed_account_ids=[session.account],
             opts=self._after(claim),
         )
-        self._part = pulumi.ResourceOptions(parent=self, providers=[provider])
+        part = pulumi.ResourceOptions(parent=self, providers=[provider])
         return Context(
-            cluster, policies.Scope(session.partition, cluster.region, session.account), zone, claim.deployment
+            self._prefix,
+            part,
+            cluster,
+            policies.Scope(session.partition, cluster.region, session.account),
+            zone,
+            claim.deployment,
         )
 
     def _second_subnet(self, context: Context, network: Network | None) -> pulumi.Input[str]:
@@ -135,20 +143,27 @@ class HyperPodCluster(pulumi.ComponentResource):
             "workers": sorted(group.name for group in cluster.workers),
         }
         layout = {group.name: group.partition or group.role for group in cluster.groups}
-        request = ClusterRequest(name, {**wanted, "layout": layout}, self._after(*needs))
+        request = declare(
+            ClusterRequestProvider,
+            name,
+            {**wanted, "layout": layout, "arn": None, "attempt": None},
+            self._after(*needs),
+        )
         # Not after the wait: an `up` that is killed while waiting must still leave the guard behind.
-        TeardownGuard(name, {"deployment": context.deployment}, self._after(request, *needs, *links))
-        ready = ClusterReady(name, {**wanted, "arn": request.arn, "attempt": request.attempt}, self._after())
+        declare(TeardownGuardProvider, name, {"deployment": context.deployment}, self._after(request, *needs, *links))
+        ready = declare(
+            ClusterReadyProvider, name, {**wanted, "arn": request.arn, "attempt": request.attempt}, self._after()
+        )
         setup = {"deployment": context.deployment, "wanted": wanted_setup(cluster)}
-        NodeSetup(name, setup, self._after(ready))
-        return ready.arn
+        declare(NodeSetupProvider, name, setup, self._after(ready))
+        return cast("pulumi.Output[str]", ready.arn)
 
 
 def _admit(target: Target, cluster: Cluster) -> str:
     zone, notes, paused = admit(target, cluster)
     for note in notes:
         pulumi.log.warn(str(note))
-    pulumi.log.info("\n".join(estimate(target.aws, cluster).lines()))
+    pulumi.log.info("\n".join(estimate(target.aws, cluster).lines()), stream_id=names.COST_STREAM)
     if paused:
         pulumi.log.info("The cluster is paused, so its workers stay at zero. `hp resume` brings them back.")
     return zone

@@ -16,7 +16,7 @@ from hyperpod.config.model import Deployed
 from hyperpod.config.render import provisioning_parameters
 from hyperpod.home import home
 
-from .context import Context
+from .context import Context, Part
 
 
 def _asset(content: bytes) -> pulumi.Asset:
@@ -28,13 +28,16 @@ def _asset(content: bytes) -> pulumi.Asset:
     return pulumi.FileAsset(path)
 
 
-class Lifecycle(pulumi.ComponentResource):
-    def __init__(self, name: str, context: Context, opts: pulumi.ResourceOptions) -> None:
-        super().__init__("hyperpod:index:Lifecycle", name, None, opts)
-        self._prefix, self._context, child = name, context, pulumi.ResourceOptions(parent=self)
-        name = f"{name}-scripts"
+class Lifecycle(Part):
+    def __init__(self, context: Context) -> None:
+        super().__init__("Lifecycle", context)
+        name = f"{context.name}-scripts"
         self.bucket = aws.s3.Bucket(
-            name, bucket_prefix=context.prefix("scripts"), force_destroy=True, tags=context.tags("scripts"), opts=child
+            name,
+            bucket_prefix=context.prefix("scripts"),
+            force_destroy=True,
+            tags=context.tags("scripts"),
+            opts=self.child,
         ).bucket
         private = aws.s3.BucketPublicAccessBlock(
             name,
@@ -43,19 +46,19 @@ class Lifecycle(pulumi.ComponentResource):
             block_public_policy=True,
             ignore_public_acls=True,
             restrict_public_buckets=True,
-            opts=child,
+            opts=self.child,
         )
         aws.s3.BucketServerSideEncryptionConfiguration(
             name,
             bucket=self.bucket,
             rules=[{"apply_server_side_encryption_by_default": {"sse_algorithm": "AES256"}}],
-            opts=child,
+            opts=self.child,
         )
         aws.s3.BucketPolicy(
             name,
             bucket=self.bucket,
             policy=self.bucket.apply(lambda b: json.dumps(policies.document([policies.tls_only(context.scope, b)]))),
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[private]),  # S3 refuses the two at the same moment
+            opts=self.after(private),  # S3 refuses the two at the same moment
         )
         self._scripts = [self._upload(key, source=_asset(content)) for key, content in bundle(context.cluster).items()]
         self.register_outputs({})
@@ -77,6 +80,6 @@ class Lifecycle(pulumi.ComponentResource):
             bucket=self.bucket,
             key=f"{names.SCRIPTS_PREFIX}/{key}",
             tags=self._context.our_tags,  # an object takes only ten
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=self.child,
             **body,
         )

@@ -6,17 +6,17 @@ import pulumi_aws as aws
 from hyperpod.config.subnets import plan_subnets
 from hyperpod.deployment.admission import NODES_SUBNET
 
-from .context import Context
+from .context import Context, Part
 
 _ANYWHERE = "0.0.0.0/0"
 
 
-class Network(pulumi.ComponentResource):
+class Network(Part):
     """The subnets and security group are made at once. The way out takes minutes, and is added by `connect`."""
 
-    def __init__(self, name: str, context: Context, opts: pulumi.ResourceOptions) -> None:
-        super().__init__("hyperpod:index:Network", name, None, opts)
-        self._prefix, self._context, self._child = name, context, pulumi.ResourceOptions(parent=self)
+    def __init__(self, context: Context) -> None:
+        super().__init__("Network", context)
+        name = context.name
         cidrs = plan_subnets(context.cluster)
         self.vpc = aws.ec2.Vpc(
             f"{name}-vpc",
@@ -24,7 +24,7 @@ class Network(pulumi.ComponentResource):
             enable_dns_support=True,
             enable_dns_hostnames=True,
             tags=context.tags("vpc"),
-            opts=self._child,
+            opts=self.child,
         )
         self.public = self.subnet("public", cidrs.public, context.zone)
         self.private = self.subnet(NODES_SUBNET, cidrs.private, context.zone)
@@ -38,12 +38,12 @@ class Network(pulumi.ComponentResource):
             ingress=[{"protocol": "-1", "from_port": 0, "to_port": 0, "self": True}],
             egress=[{"protocol": "-1", "from_port": 0, "to_port": 0, "self": True, "cidr_blocks": [_ANYWHERE]}],
             tags=context.tags("nodes"),
-            opts=self._child,
+            opts=self.child,
         )
         self.gateway = aws.ec2.InternetGateway(
-            f"{name}-internet", vpc_id=self.vpc.id, tags=context.tags("internet"), opts=self._child
+            f"{name}-internet", vpc_id=self.vpc.id, tags=context.tags("internet"), opts=self.child
         )
-        self.address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=context.tags("nat"), opts=self._child)
+        self.address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=context.tags("nat"), opts=self.child)
         self.foundation: list[pulumi.Resource] = [
             self.public,
             self.private,
@@ -60,7 +60,7 @@ class Network(pulumi.ComponentResource):
             cidr_block=cidr,
             availability_zone=zone,
             tags=self._context.tags(part),
-            opts=self._child,
+            opts=self.child,
         )
 
     def connect(self, guard: pulumi.Resource) -> list[pulumi.Resource]:
@@ -71,7 +71,7 @@ class Network(pulumi.ComponentResource):
             allocation_id=self.address.id,
             subnet_id=self.public.id,
             tags=context.tags("nat"),
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[guard]),
+            opts=self.after(guard),
         )
         _, public = self._route("public", self.public, {"cidr_block": _ANYWHERE, "gateway_id": self.gateway.id})
         table, private = self._route(NODES_SUBNET, self.private, {"cidr_block": _ANYWHERE, "nat_gateway_id": nat.id})
@@ -82,7 +82,7 @@ class Network(pulumi.ComponentResource):
             vpc_endpoint_type="Gateway",
             route_table_ids=[table.id],
             tags=context.tags("s3"),
-            opts=self._child,
+            opts=self.child,
         )
         return [public, private, endpoint]
 
@@ -91,8 +91,6 @@ class Network(pulumi.ComponentResource):
     ) -> tuple["aws.ec2.RouteTable", pulumi.Resource]:
         name = f"{self._prefix}-{part}"
         table = aws.ec2.RouteTable(
-            name, vpc_id=self.vpc.id, routes=[route], tags=self._context.tags(part), opts=self._child
+            name, vpc_id=self.vpc.id, routes=[route], tags=self._context.tags(part), opts=self.child
         )
-        return table, aws.ec2.RouteTableAssociation(
-            name, subnet_id=subnet.id, route_table_id=table.id, opts=self._child
-        )
+        return table, aws.ec2.RouteTableAssociation(name, subnet_id=subnet.id, route_table_id=table.id, opts=self.child)

@@ -10,16 +10,14 @@ import pulumi_aws as aws
 from hyperpod import names
 from hyperpod.aws import policies
 from hyperpod.aws.inventory import role_path
+from hyperpod.portable.s3 import S3Url
 
-from .context import Context
+from .context import Context, Part
 
 
-class Roles(pulumi.ComponentResource):
-    def __init__(
-        self, name: str, context: Context, scripts_bucket: pulumi.Input[str], opts: pulumi.ResourceOptions
-    ) -> None:
-        super().__init__("hyperpod:index:Access", name, None, opts)
-        self._prefix, self._context = name, context
+class Roles(Part):
+    def __init__(self, context: Context, scripts_bucket: pulumi.Input[str]) -> None:
+        super().__init__("Access", context)
         cluster, scope = context.cluster, context.scope
         self.by_part = {part: self._role(part) for part in ("controller", "node")}
         secret = policies.read_secret(cluster.ldap.bind_secret) if cluster.ldap else []
@@ -30,7 +28,7 @@ class Roles(pulumi.ComponentResource):
             for part in self.by_part
         ]
         bucket = names.data_bucket(scope.account, scope.region, cluster.name)
-        linked = [link.s3.split("/")[2] for link in cluster.fsx.links if link.s3]
+        linked = [S3Url.of(link.s3).bucket for link in cluster.fsx.links if link.s3]
         self.policies.append(self.grant("controller", "save", lambda: policies.save_files(scope, bucket, linked)))
         if cluster.limits.idle_minutes:
             arns = [role.arn for role in self.by_part.values()]
@@ -46,7 +44,7 @@ class Roles(pulumi.ComponentResource):
             assume_role_policy=json.dumps(policies.document(policies.trust())),
             force_detach_policies=True,
             tags=self._context.tags(part),
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=self.child,
         )
 
     def grant(
@@ -57,5 +55,5 @@ class Roles(pulumi.ComponentResource):
             name=purpose,
             role=self.by_part[part].name,
             policy=pulumi.Output.all(*inputs).apply(lambda values: json.dumps(policies.document(statements(*values)))),
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=self.child,
         )

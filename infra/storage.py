@@ -1,6 +1,7 @@
 """FSx for Lustre, its links to S3, and the data bucket."""
 
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import quote
 
 import pulumi
@@ -12,18 +13,19 @@ from hyperpod.config.model import Link
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.links import EVENTS, set_exports, wrongly_exporting
 from hyperpod.errors import HyperPodError
+from hyperpod.portable.s3 import S3Url
 from hyperpod.stack.recovery import growth_failed
 
-from .context import Context
-from .dynamic import Props, Provider, Resource
-from .guards import FileSystemGuard
+from .context import Context, Part
+from .dynamic import Props, Provider, declare
+from .guards import FileSystemGuardProvider
 
-_TIMEOUTS = pulumi.CustomTimeouts(
-    create="2h", update="6h", delete="3h"
-)  # the provider's own are as short as 10 minutes
+_TIMEOUTS = pulumi.CustomTimeouts("2h", "6h", "3h")  # create, update, delete; the provider's own can be 10 minutes
 
 
 class DataBucketProvider(Provider):
+    """Has no `delete`: the bucket and its settings stay, and the next `up` adopts them."""
+
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return super().is_current(deployment, news, olds) and deployment.bucket.is_versioned()
 
@@ -32,19 +34,15 @@ class DataBucketProvider(Provider):
         return {}
 
 
-class DataBucket(Resource, module="hyperpod", name="DataBucket"):
-    """Has no `delete`: the bucket and its settings stay, and the next `up` adopts them."""
-
-    provider = DataBucketProvider
-
-
-def data_bucket(name: str, context: Context, opts: pulumi.ResourceOptions) -> DataBucket:
-    roots = sorted(link.url("_").removeprefix("s3://_/") for link in context.cluster.fsx.links if link.s3 is None)
+def data_bucket(name: str, context: Context, opts: pulumi.ResourceOptions) -> Any:
+    roots = sorted(S3Url.of(link.url("_")).key for link in context.cluster.fsx.links if link.s3 is None)
     props = {"deployment": context.deployment, "tags": dict(context.cluster.tags), "link_roots": roots}
-    return DataBucket(f"{name}-data", props, opts)
+    return declare(DataBucketProvider, f"{name}-data", props, opts)
 
 
 class FileSystemSizeProvider(Provider):
+    """The size last asked for. pulumi-aws stores it even when AWS refuses, and would take going back for a shrink."""
+
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         if growth_failed(olds["size_gib"], deployment.find("file system")):
             raise HyperPodError(
@@ -57,12 +55,6 @@ class FileSystemSizeProvider(Provider):
         return dynamic.ReadResult(id_, {**props, "size_gib": 0})  # the same refresh stores FSx's real size
 
 
-class FileSystemSize(Resource, module="hyperpod", name="FileSystemSize"):
-    """The size last asked for. pulumi-aws stores it even when AWS refuses, and would take going back for a shrink."""
-
-    provider = FileSystemSizeProvider
-
-
 class LinkExportsProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return not wrongly_exporting(deployment, news["exports"])
@@ -72,29 +64,22 @@ class LinkExportsProvider(Provider):
         return {}
 
 
-class LinkExports(Resource, module="hyperpod", name="LinkExports"):
-    provider = LinkExportsProvider
-
-
-class Storage(pulumi.ComponentResource):
+class Storage(Part):
     def __init__(
         self,
-        name: str,
         context: Context,
         subnet: pulumi.Input[str],
         security_group: pulumi.Input[str],
         after: Sequence[pulumi.Resource],
-        opts: pulumi.ResourceOptions,
     ) -> None:
-        super().__init__("hyperpod:index:Storage", name, None, opts)
+        super().__init__("Storage", context)
+        name = context.name
         fsx = context.cluster.fsx
         if fsx.id:
-            self.file_system = aws.fsx.LustreFileSystem.get(
-                f"{name}-fsx", fsx.id, opts=pulumi.ResourceOptions(parent=self)
-            )
+            self.file_system = aws.fsx.LustreFileSystem.get(f"{name}-fsx", fsx.id, opts=self.child)
         else:
             asked = {"deployment": context.deployment, "size_gib": fsx.size_gib}
-            size = FileSystemSize(f"{name}-fsx", asked, pulumi.ResourceOptions(parent=self))
+            size = declare(FileSystemSizeProvider, f"{name}-fsx", asked, self.child)
             self.file_system = aws.fsx.LustreFileSystem(
                 f"{name}-fsx",
                 subnet_ids=subnet,
@@ -107,25 +92,24 @@ class Storage(pulumi.ComponentResource):
                 metadata_configuration={"mode": "AUTOMATIC"} if fsx.deployment == "PERSISTENT_2" else None,
                 tags=context.tags("fsx"),
                 # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
-                opts=pulumi.ResourceOptions(
-                    parent=self, depends_on=[size, *after], custom_timeouts=_TIMEOUTS, retain_on_delete=True
-                ),
+                opts=self.after(size, *after, custom_timeouts=_TIMEOUTS, retain_on_delete=True),
             )
-        self.guard = FileSystemGuard(
+        self.guard = declare(
+            FileSystemGuardProvider,
             f"{name}-fsx",
             {"deployment": context.deployment},
-            pulumi.ResourceOptions(parent=self, depends_on=[self.file_system, *after]),
+            self.after(self.file_system, *after),
         )
         self.links = [self._link(name, context, link) for link in fsx.links]
         exports = {"deployment": context.deployment, "exports": {link.path: link.export for link in fsx.links}}
-        LinkExports(f"{name}-links", exports, pulumi.ResourceOptions(parent=self, depends_on=self.links))
+        declare(LinkExportsProvider, f"{name}-links", exports, self.after(*self.links))
         self.register_outputs({})
 
     def _link(self, name: str, context: Context, link: Link) -> pulumi.Resource:
         bucket = names.data_bucket(context.scope.account, context.scope.region, context.cluster.name)
-        policies: aws.fsx.DataRepositoryAssociationS3ArgsDict = {"auto_import_policy": {"events": EVENTS}}
+        policies: aws.fsx.DataRepositoryAssociationS3ArgsDict = {"auto_import_policy": {"events": [*EVENTS]}}
         if link.export:
-            policies["auto_export_policy"] = {"events": EVENTS}
+            policies["auto_export_policy"] = {"events": [*EVENTS]}
         return aws.fsx.DataRepositoryAssociation(
             f"{name}-link-{quote(link.path.strip('/'))}",
             file_system_id=self.file_system.id,
@@ -134,7 +118,5 @@ class Storage(pulumi.ComponentResource):
             batch_import_meta_data_on_create=True,
             s3=policies,
             tags=context.tags("link"),
-            opts=pulumi.ResourceOptions(
-                parent=self, depends_on=[self.guard], custom_timeouts=_TIMEOUTS, delete_before_replace=True
-            ),
+            opts=self.after(self.guard, custom_timeouts=_TIMEOUTS, delete_before_replace=True),
         )

@@ -15,8 +15,7 @@ from hyperpod.errors import HyperPodError
 from .host import ensure_file
 from .log import log, quoted
 from .node import Node, find_place
-from .report import Report
-from .settings import INSTALLED, SETTINGS_FILE, Settings, load_settings
+from .settings import INSTALLED, SETTINGS_FILE, Report, Settings, load_settings
 from .steps import (
     accounting,
     accounts,

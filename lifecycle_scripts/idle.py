@@ -15,9 +15,8 @@ from hyperpod.errors import HyperPodError
 from hyperpod.files import read_file
 from hyperpod.names import PAUSED_TAG
 from hyperpod.portable.resources import Resources, read_resources
-from hyperpod.portable.s3url import S3Url
-from hyperpod.portable.slurm import Slurm
-from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
+from hyperpod.portable.s3 import S3Url
+from hyperpod.portable.slurm import Slurm, SlurmJob, SlurmNode
 from hyperpod.programs import run
 
 from .aws import RoleClient

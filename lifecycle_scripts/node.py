@@ -12,8 +12,7 @@ from hyperpod.progress import warn
 
 from .host import wait_for
 from .log import log
-from .report import Report
-from .settings import Settings
+from .settings import Report, Settings
 
 LISTING_SECONDS = 60
 

@@ -1,14 +1,19 @@
-"""`node_settings.json`: what the cluster file asks of the nodes. It holds no secret."""
+"""`node_settings.json`, what the cluster file asks of the nodes, and `status.json`, what came of it. No secrets."""
 
 import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from hyperpod import names
+from hyperpod.files import read_file
+
+from .host import ensure_file
 
 INSTALLED = Path(names.INSTALLED)
 SETTINGS_FILE = "node_settings.json"
 MOUNT = Path(names.MOUNT)
+STATUS_FILE = INSTALLED / "status.json"
 
 
 class User(NamedTuple):
@@ -63,3 +68,26 @@ def load_settings(folder: Path = INSTALLED) -> Settings:
     data["hooks"] = [Hook(**hook) for hook in data["hooks"]]
     data["ldap"] = data["ldap"] and Ldap(**data["ldap"])
     return Settings(**data)
+
+
+@dataclass
+class Report:
+    version: int = 1
+    role: str = ""
+    group: str = ""
+    revision: str = ""
+    users_revision: str = ""
+    failed_step: str = ""
+    lacks: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    container_storage: str = ""
+    hooks: list[str] = field(default_factory=list)  # the SHA-256 of each that has succeeded here
+    shared_since: dict[str, float] = field(default_factory=dict)  # when each shared folder was made
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls) -> "Report":
+        return cls(**json.loads(read_file(STATUS_FILE) or "{}"))
+
+    def save(self) -> None:
+        ensure_file(STATUS_FILE, json.dumps(asdict(self), indent=2) + "\n")

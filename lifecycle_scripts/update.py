@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hyperpod.errors import HyperPodError
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 
 from .aws import RoleClient
 from .host import ensure_file

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import settings
 
 from hyperpod import waiting
+from hyperpod.aws.cluster import LiveCluster
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.environment import NOT_INHERITED
@@ -130,3 +131,10 @@ def clock(monkeypatch):
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(waiting, "time", clock)
     return clock
+
+
+@pytest.fixture(scope="session")
+def live():
+    """`live(groups, ClusterStatus=...)` is a cluster as DescribeCluster would give it."""
+    usual = {"ClusterName": "c", "ClusterArn": "arn", "ClusterStatus": "InService"}
+    return lambda groups, **more: LiveCluster.parse(usual | {"InstanceGroups": groups} | more)

@@ -24,7 +24,6 @@ from hyperpod.portable.slurm import SLURM_BIN, Slurm, run_slurm
 from hyperpod.programs import NoAnswer, complaint
 from hyperpod.target import Target
 
-DEFAULT_USER = "ubuntu"
 _SSH_FAILED = 255
 
 
@@ -36,9 +35,9 @@ def shell_line(argv: Sequence[str]) -> str:
 class Connection:
     """Connects on first use, and again after a loss. A command is never sent twice."""
 
-    def __init__(self, target: Target, selector: str | None, user: str, identity: str | Path | None) -> None:
-        self.target, self.user = target, check_user(user)
-        self._selector, self._identity = selector, identity
+    def __init__(self, target: Target, selector: str | None = None) -> None:
+        """`selector` is a group, a role, `group/2`, a Slurm name or an id. By default, where people log in."""
+        self.target, self.user, self._selector = target, check_user(target.user), selector
 
     @property
     def node(self) -> Node:
@@ -116,7 +115,7 @@ class Connection:
 
     @cached_property
     def _key(self) -> Key:
-        return choose_key(self._identity)
+        return choose_key(self.target.identity)
 
     @cached_property
     def _place(self) -> tuple[Roster, Node]:
@@ -125,7 +124,7 @@ class Connection:
         except NoSuchNode:
             if not hostname_of(self._selector or ""):
                 raise
-        roster = with_hostnames(self.target, look_up(self.target), self.user, self._identity)
+        roster = with_hostnames(self.target, look_up(self.target))
         return roster, roster.one(self._selector)
 
     @property
@@ -135,7 +134,7 @@ class Connection:
 
     def _settings(self, selector: str | None = None) -> dict[str, str]:
         # When the shared login is full (sshd allows ten sessions) or has just died, ssh makes one of its own.
-        identity = self._key.file if self._identity else None
+        identity = self._key.file if self.target.identity else None
         helper = openssh.helper(self.target, self.roster.region, self.roster.account, identity)
         host = "_" + openssh.literal(selector or self._selector or "")
         return openssh.proxy_settings(helper, host, self._key.file) | {
@@ -153,7 +152,7 @@ class Connection:
             self._place = login.roster, login.node
             if not openssh.is_listening(self._master):
                 self._master.unlink(missing_ok=True)
-            may_ask = self._identity is not None and os.isatty(2)
+            may_ask = self.target.identity is not None and os.isatty(2)
             said = openssh.start_master(self._settings(self.host), self.host, login.host_keys, session, may_ask)
             if not said:
                 return
@@ -163,20 +162,11 @@ class Connection:
         raise _login_failure(said, self.user, self.node)
 
 
-def connect(
-    target: Target, node: str | None = None, *, user: str = DEFAULT_USER, identity: str | Path | None = None
-) -> Connection:
-    """`node` is a group, a role, `group/2`, a Slurm name or an id. None is a login node, else the controller."""
-    return Connection(target, node, user, identity)
-
-
-def with_hostnames(
-    target: Target, roster: Roster, user: str = DEFAULT_USER, identity: str | Path | None = None
-) -> Roster:
+def with_hostnames(target: Target, roster: Roster) -> Roster:
     """AWS may leave addresses out of its listing. The controller has them all, which saves a call per node."""
     if all(node.hostname for node in roster.nodes if node.running):
         return roster
-    controller = connect(target, "controller", user=user, identity=identity)
+    controller = Connection(target, "controller")
     addresses = Runtime(controller, timeout=60).call(read_hostnames)
     nodes = [node._replace(hostname=node.hostname or addresses.get(node.instance_id, "")) for node in roster.nodes]
     return remember(target, roster._replace(nodes=numbered(nodes)))

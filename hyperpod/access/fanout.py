@@ -4,16 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from hyperpod.access.connection import DEFAULT_USER, Connection, connect, shell_line, with_hostnames
+from hyperpod.access.connection import Connection, shell_line, with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
 from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.errors import explain_or_raise
 from hyperpod.onnode import relay
 from hyperpod.target import Target
 
@@ -46,8 +45,6 @@ def run_on_nodes(
     argv: Sequence[str],
     *,
     nodes: Sequence[Node] | None = None,
-    user: str = DEFAULT_USER,
-    identity: str | Path | None = None,
     stdin: bytes = b"",
     timeout: float | None = None,
     on_output: OnOutput | None = None,
@@ -59,20 +56,23 @@ def run_on_nodes(
     A command outlives a lost connection or a time-out, as with ssh, unless it is `interruptible`.
     """
     if nodes is None or not all(node.hostname for node in nodes if node.running):
-        listed = {node.instance_id: node for node in with_hostnames(target, look_up(target), user, identity).nodes}
+        listed = {node.instance_id: node for node in with_hostnames(target, look_up(target)).nodes}
         nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
     results = _Results(nodes, on_output)
     line = (_END_WITH_LOGIN if interruptible else "") + shell_line(argv)
-    login = partial(connect, target, user=user, identity=identity)
     direct = [node for node in nodes if node.running and not node.hostname]
-    for instance, kind, value in _relay(login("controller"), [n for n in nodes if n.hostname], line, stdin, timeout):
+    for instance, kind, value in _relay(
+        Connection(target, "controller"), [n for n in nodes if n.hostname], line, stdin, timeout
+    ):
         if kind == "refused" and results.nodes[instance].running:
             direct.append(results.nodes[instance])
         else:
             results.record(instance, kind, value)
     with ThreadPoolExecutor(_DIRECT_AT_ONCE) as pool:
         work = partial(_run_directly, argv=argv, stdin=stdin, timeout=timeout)
-        for node, events in zip(direct, pool.map(work, (login(node.instance_id) for node in direct)), strict=True):
+        for node, events in zip(
+            direct, pool.map(work, (Connection(target, node.instance_id) for node in direct)), strict=True
+        ):
             for kind, value in events:
                 results.record(node.instance_id, kind, value)
     return [results.outcome(node) for node in nodes]

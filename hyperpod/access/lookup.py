@@ -8,9 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hyperpod.access import ssm
 from hyperpod.access.roster import Node, Roster, hostname_of, numbered
-from hyperpod.aws.cluster import PARAMETERS_FILE, Description, find_cluster, list_nodes, read_parameters, script_folders
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws.cluster import (
+    PARAMETERS_FILE,
+    LiveCluster,
+    NoSuchCluster,
+    group_roles,
+    list_nodes,
+    require_cluster,
+)
+from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 from hyperpod.files import write_file
 from hyperpod.home import digest, folder
@@ -19,7 +27,6 @@ from hyperpod.target import Target
 _VERSION = 1
 _RECENT_SECONDS = 30
 _LARGEST_REMEMBERED_FILE = 2**20
-_API_ROLES = {"Controller": "controller", "Login": "login"}
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
@@ -30,29 +37,52 @@ _CREDENTIAL_VARIABLES = (
 _CREDENTIAL_FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
 
 
-class NoSuchCluster(HyperPodError):
-    """The name is unknown in this account and region."""
-
-
 def look_up(target: Target) -> Roster:
     """The nodes as AWS has them now: one call per hundred."""
-    description = find_cluster(target.aws, target.name)
-    if description is None:
-        raise _not_found(target)
-    if "Eks" in description.get("Orchestrator", {}):
+    cluster = _require(target)
+    if "Eks" in cluster.description.get("Orchestrator", ()):
         raise HyperPodError(f"cluster {target.name!r} runs Kubernetes, not Slurm", "reach it with kubectl")
-    arn = description["ClusterArn"]
-    earlier = next((known for known in sightings(target.name) if known.arn == arn), None)
+    earlier = next((known for known in sightings(target.name) if known.arn == cluster.arn), None)
     hostnames = {node.instance_id: node.hostname for node in earlier.nodes} if earlier else {}
-    nodes = [_node(summary, hostnames) for summary in list_nodes(target.aws, arn) if summary.get("InstanceId")]
-    groups = dict.fromkeys((group["InstanceGroupName"] for group in description["InstanceGroups"]), "")
-    roster = Roster(description["ClusterName"], arn, description["ClusterStatus"], groups, tuple(nodes))
-    if earlier and earlier.roles.keys() == groups.keys() and all(earlier.roles.values()):
+    nodes = []
+    for each in list_nodes(target.aws, cluster.arn):
+        if instance := each.get("InstanceId"):
+            hostname, state = (
+                hostname_of(each.get("PrivateDnsHostname", "")) or hostnames.get(instance, ""),
+                each["InstanceStatus"],
+            )
+            facts = hostname, state["Status"], each.get("InstanceType", ""), state.get("Message", "")
+            nodes.append(Node(instance, each["InstanceGroupName"], "", *facts))
+    roster = Roster(cluster.name, cluster.arn, cluster.status, dict.fromkeys(cluster.counts, ""), tuple(nodes))
+    if earlier and earlier.roles.keys() == roster.roles.keys() and all(earlier.roles.values()):
         roles = earlier.roles  # a group's role can never change
     else:
-        roles = group_roles(target.aws, description, roster)
+        roles = group_roles(target.aws, cluster, _ask_a_node(target.aws, roster)) or roster.roles
     nodes = [node._replace(role=roles.get(node.group, "")) for node in nodes]
     return remember(target, roster._replace(roles=roles, nodes=numbered(nodes)))
+
+
+def _require(target: Target) -> LiveCluster:
+    try:
+        return require_cluster(target.aws, target.name)
+    except NoSuchCluster as error:
+        for seen in sightings(target.name):
+            if (seen.account, seen.region) != (target.aws.account, target.region):
+                fix = (
+                    f"pass --region {seen.region}"
+                    if seen.account == target.aws.account
+                    else "pass --profile for that account"
+                )
+                where = f"it was last seen in account {seen.account}, region {seen.region}"
+                raise NoSuchCluster(f"{error.message}; {where}", fix) from None
+        raise
+
+
+def _ask_a_node(aws: Aws, roster: Roster) -> Iterator[dict[str, Any]]:
+    """Its provisioning_parameters.json, for someone who may log in but not read the scripts' bucket."""
+    for node in [node for node in roster.nodes if node.running][:1]:
+        with suppress(HyperPodError, ValueError, TypeError):  # nodes can still be listed, and named by their group
+            yield dict(json.loads(ssm.run_script(aws, roster, node, f"cat /opt/ml/config/{PARAMETERS_FILE}")))
 
 
 def remember(target: Target, roster: Roster) -> Roster:
@@ -86,7 +116,7 @@ def by_name(target: Target) -> Target:
     with suppress(FileNotFoundError, ValueError):
         seen, name, region = json.loads(note.read_bytes())
         if seen == content:
-            return Target(name, region, target.profile)
+            return Target(name, region, target.profile, None, target.user, target.identity)
     write_file(note, json.dumps([content, target.name, target.given_region]))
     return target
 
@@ -125,56 +155,3 @@ def _credentials() -> str:
     files = [Path(os.environ.get(name, default)).expanduser() for name, default in _CREDENTIAL_FILES.items()]
     edits = [(str(path), path.stat().st_mtime_ns) for path in files if path.is_file()]
     return digest([os.environ.get(name) for name in _CREDENTIAL_VARIABLES], edits)
-
-
-def _not_found(target: Target) -> NoSuchCluster:
-    account, region = target.aws.account, target.region
-    message = f"there is no cluster {target.name!r} in account {account}, region {region}"
-    for seen in sightings(target.name):
-        if (seen.account, seen.region) != (account, region):
-            fix = f"pass --region {seen.region}" if seen.account == account else "pass --profile for that account"
-            return NoSuchCluster(f"{message}; it was last seen in account {seen.account}, region {seen.region}", fix)
-    return NoSuchCluster(message, "look elsewhere with --region or --profile, or create it with `hp up`")
-
-
-def _node(summary: dict[str, Any], hostnames: dict[str, str]) -> Node:
-    instance_id, status = summary["InstanceId"], summary["InstanceStatus"]
-    return Node(
-        instance_id,
-        summary["InstanceGroupName"],
-        role="",
-        hostname=hostname_of(summary.get("PrivateDnsHostname", "")) or hostnames.get(instance_id, ""),
-        status=status["Status"],
-        type=summary.get("InstanceType", ""),
-        message=status.get("Message", ""),
-    )
-
-
-def group_roles(aws: Aws, description: Description, roster: Roster) -> dict[str, str]:
-    """The API knows the roles only if the request gave them; otherwise they are in a file."""
-    groups = description["InstanceGroups"]
-    declared = {group["InstanceGroupName"]: group.get("SlurmConfig", {}).get("NodeType") for group in groups}
-    if "Controller" in declared.values():
-        return {name: _API_ROLES.get(kind, "worker") for name, kind in declared.items()}
-    for text in _parameter_files(aws, description, roster):
-        with suppress(ValueError, AttributeError):
-            parameters = json.loads(text)
-            named = {parameters.get("login_group"): "login", parameters.get("controller_group"): "controller"}
-            if parameters.get("controller_group") in declared:
-                return {name: named.get(name, "worker") for name in declared}
-    return roster.roles
-
-
-def _parameter_files(aws: Aws, description: Description, roster: Roster) -> Iterator[bytes]:
-    """The copy in S3 first; for someone who may log in but not read that bucket, a node's own."""
-    from hyperpod.access import ssm
-
-    for script_folder in script_folders(description):
-        try:
-            yield read_parameters(aws, script_folder)
-        except Exception as error:
-            if not error_code(error):
-                raise
-    for node in [node for node in roster.nodes if node.running][:1]:
-        with suppress(HyperPodError):  # nodes can still be listed, and named by their group
-            yield ssm.run_script(aws, roster, node, f"cat /opt/ml/config/{PARAMETERS_FILE}").encode()

@@ -35,7 +35,7 @@ def include_line() -> str:
     return f"Include {openssh.quoted(glob.escape(str(folder('ssh'))) + '/*.conf')}"
 
 
-def plan_entry(target: Target, user: str, identity: str | None) -> HostEntry:
+def plan_entry(target: Target) -> HostEntry:
     """No instance id is written: the node is looked up at each connection."""
     roster = look_up(target)
     path = _entry_path(roster.name, roster.region, roster.account)
@@ -44,9 +44,9 @@ def plan_entry(target: Target, user: str, identity: str | None) -> HostEntry:
     alias = next(iter(_hosts_in(path)), None) or choose_alias(roster, taken)
     names = dict.fromkeys(["controller", *(node.group for node in roster.nodes)])
     hosts = [alias, *(f"{alias}_{name}" for name in names)]  # editors offer only the hosts that are spelt out
-    key = choose_key(identity)
-    helper = openssh.helper(target, roster.region, roster.account, key.file if identity else None)
-    settings = {"User": check_user(user), **openssh.proxy_settings(helper, "%n", key.file)}
+    key = choose_key(target.identity)
+    helper = openssh.helper(target, roster.region, roster.account, key.file if target.identity else None)
+    settings = {"User": check_user(target.user), **openssh.proxy_settings(helper, "%n", key.file)}
     lines = [
         "# Written by `hp ssh-config`, which will overwrite any edit.",
         f"Host {' '.join(hosts)} {alias}_*",

@@ -11,8 +11,8 @@ import threading
 from typing import NamedTuple
 
 from hyperpod.access.roster import Node, Roster
-from hyperpod.aws.explain import is_offline
-from hyperpod.aws.session import Aws, error_code, is_denied
+from hyperpod.aws.errors import error_code, is_denied, is_offline
+from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 
 PLUGIN = "session-manager-plugin"
@@ -109,7 +109,9 @@ def _start(aws: Aws, roster: Roster, node: Node, document: str, parameters: dict
         if refusal := _refusal(error, node, document):
             raise refusal from error
         raise
-    response = json.dumps({key: reply[key] for key in ("SessionId", "TokenValue", "StreamUrl")})
+    response = json.dumps(
+        {"SessionId": reply["SessionId"], "TokenValue": reply["TokenValue"], "StreamUrl": reply["StreamUrl"]}
+    )
     rest = [roster.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
     rest.append(client.meta.endpoint_url)
     if _reads_environment(plugin, version):

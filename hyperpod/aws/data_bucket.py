@@ -3,25 +3,33 @@
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from hyperpod import names
-from hyperpod.aws import policies
-from hyperpod.aws.session import Aws, error_code, is_denied, tag_list, tag_values
+from hyperpod.aws import policies, shapes
+from hyperpod.aws.errors import is_denied
+from hyperpod.aws.session import Aws, if_exists, tag_list, tag_values
 from hyperpod.errors import HyperPodError
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 from hyperpod.progress import Say, quiet
 
-PUBLIC_ACCESS_BLOCKS = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
+_PRIVATE: shapes.s3.PublicAccessBlockConfigurationTypeDef = {
+    "BlockPublicAcls": True,
+    "IgnorePublicAcls": True,
+    "BlockPublicPolicy": True,
+    "RestrictPublicBuckets": True,
+}
 _LINK_ROOT = {"file-owner": "1000", "file-group": "1000", "file-permissions": "0041777"}  # ubuntu's, open to all users
-_LIFECYCLE_RULES = [
+_LIFECYCLE_RULES: list[shapes.s3.LifecycleRuleTypeDef] = [
     {
         "ID": "hp-unfinished-uploads",
+        "Status": "Enabled",
         "Filter": {"Prefix": ""},
         "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": 7},
     },
     {
         "ID": "hp-transfers",
+        "Status": "Enabled",
         "Filter": {"Prefix": f"{names.TRANSFER_PREFIX}/"},
         "Expiration": {"Days": 1},
         "NoncurrentVersionExpiration": {"NoncurrentDays": 1},
@@ -29,29 +37,21 @@ _LIFECYCLE_RULES = [
 ]
 
 
+class _Ours(TypedDict):
+    Bucket: str
+    ExpectedBucketOwner: str
+
+
 class DataBucket:
     def __init__(self, aws: Aws, cluster: str) -> None:
         self.aws, self.cluster = aws, cluster
         self.name = names.data_bucket(aws.account, aws.region, cluster)
-
-    def call(self, operation: str, **request: Any) -> Any:
-        return getattr(self.aws.client("s3"), operation)(
-            Bucket=self.name, ExpectedBucketOwner=self.aws.account, **request
-        )
-
-    def get(self, operation: str, **request: Any) -> Any:
-        """The reply, or an empty one if S3 has no such setting, object or bucket."""
-        try:
-            return self.call(operation, **request)
-        except Exception as error:
-            if error_code(error).startswith("NoSuch") or error_code(error) == "404":
-                return {}
-            raise
+        self.s3, self.ours = aws.client("s3"), _Ours(Bucket=self.name, ExpectedBucketOwner=aws.account)
 
     def exists(self) -> bool:
         """Whether it is there; raises if a bucket of that name is not ours."""
         try:
-            if not self.get("head_bucket"):
+            if not if_exists(self.s3.head_bucket, **self.ours):
                 return False
         except Exception as error:
             if not is_denied(error):
@@ -62,7 +62,7 @@ class DataBucket:
             ) from error
         tag = self._tags().get(names.CLUSTER_TAG)
         # An empty, untagged bucket is one whose set-up was interrupted.
-        if tag != self.cluster and (tag or self.call("list_objects_v2", MaxKeys=1).get("Contents")):
+        if tag != self.cluster and (tag or self.s3.list_objects_v2(**self.ours, MaxKeys=1).get("Contents")):
             raise HyperPodError(
                 f"the bucket {self.name} exists but lacks the tag {names.CLUSTER_TAG}={self.cluster}",
                 "add that tag if it is this cluster's data bucket, or give the cluster another name",
@@ -70,40 +70,45 @@ class DataBucket:
         return True
 
     def is_versioned(self) -> bool:
-        return bool(self.get("get_bucket_versioning").get("Status") == "Enabled")
+        return (reply := if_exists(self.s3.get_bucket_versioning, **self.ours)) is not None and reply.get(
+            "Status"
+        ) == "Enabled"
 
     def _tags(self) -> dict[str, str]:
-        return tag_values(self.get("get_bucket_tagging").get("TagSet", ()))
+        return tag_values(reply["TagSet"]) if (reply := if_exists(self.s3.get_bucket_tagging, **self.ours)) else {}
 
     def ensure(self, tags: Mapping[str, str], link_roots: Iterable[str]) -> None:
         """Make or adopt it. The user's own tags, rules and statements stay, and so does FSx's notification."""
         if not self.exists():
             self._create()
         wanted = {**self._tags(), **tags, names.CLUSTER_TAG: self.cluster}
-        self.call("put_bucket_tagging", Tagging={"TagSet": tag_list(wanted)})
-        self.call("put_bucket_versioning", VersioningConfiguration={"Status": "Enabled"})
-        self.call("put_public_access_block", PublicAccessBlockConfiguration=dict.fromkeys(PUBLIC_ACCESS_BLOCKS, True))
-
+        self.s3.put_bucket_tagging(**self.ours, Tagging={"TagSet": tag_list(wanted)})
+        self.s3.put_bucket_versioning(**self.ours, VersioningConfiguration={"Status": "Enabled"})
+        self.s3.put_public_access_block(**self.ours, PublicAccessBlockConfiguration=_PRIVATE)
         tls_only = policies.tls_only(policies.Scope(self.aws.partition, self.aws.region, self.aws.account), self.name)
-        statements = json.loads(self.get("get_bucket_policy").get("Policy", "{}")).get("Statement", [])
-        self.call("put_bucket_policy", Policy=json.dumps(policies.document(_merged(statements, [tls_only], "Sid"))))
-        rules = self.get("get_bucket_lifecycle_configuration").get("Rules", [])
-        ours = [{**rule, "Status": "Enabled"} for rule in _LIFECYCLE_RULES]
-        self.call("put_bucket_lifecycle_configuration", LifecycleConfiguration={"Rules": _merged(rules, ours, "ID")})
-
+        policy = if_exists(self.s3.get_bucket_policy, **self.ours)
+        statements = json.loads(policy["Policy"]).get("Statement", []) if policy else []
+        self.s3.put_bucket_policy(
+            **self.ours, Policy=json.dumps(policies.document(_merged(statements, [tls_only], "Sid")))
+        )
+        lifecycle = if_exists(self.s3.get_bucket_lifecycle_configuration, **self.ours)
+        rules = _merged(lifecycle.get("Rules", []) if lifecycle else [], _LIFECYCLE_RULES, "ID")
+        self.s3.put_bucket_lifecycle_configuration(**self.ours, LifecycleConfiguration={"Rules": rules})
         for key in link_roots:
-            if not self.get("head_object", Key=key):
-                self.call("put_object", Key=key, Metadata=_LINK_ROOT)
+            if not if_exists(self.s3.head_object, **self.ours, Key=key):
+                self.s3.put_object(**self.ours, Key=key, Metadata=_LINK_ROOT)
 
     def _create(self) -> None:
-        region = self.aws.region
-        location = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        s3 = self.aws.client("s3")
-        with suppress(s3.exceptions.BucketAlreadyOwnedByYou):  # when the first reply was lost
-            s3.create_bucket(Bucket=self.name, **location)
-        s3.get_waiter("bucket_exists").wait(Bucket=self.name)
-        encryption = {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "AES256"}}
-        self.call("put_bucket_encryption", ServerSideEncryptionConfiguration={"Rules": [encryption]})
+        with suppress(self.s3.exceptions.BucketAlreadyOwnedByYou):  # when the first reply was lost
+            if (region := cast("Any", self.aws.region)) == "us-east-1":
+                self.s3.create_bucket(Bucket=self.name)
+            else:
+                self.s3.create_bucket(Bucket=self.name, CreateBucketConfiguration={"LocationConstraint": region})
+        self.s3.get_waiter("bucket_exists").wait(Bucket=self.name)
+        rule: shapes.s3.ServerSideEncryptionRuleTypeDef = {
+            "ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "AES256"}
+        }
+        self.s3.put_bucket_encryption(**self.ours, ServerSideEncryptionConfiguration={"Rules": [rule]})
 
 
 def _merged(theirs: list[Any], ours: list[Any], key: str) -> list[Any]:

@@ -1,20 +1,26 @@
-"""Finding what we made by its tags, with no help from Pulumi's state."""
+"""Finding what we made by its tags, with no help from Pulumi's state, and asking for its deletion."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from hyperpod import names
-from hyperpod.aws.cluster import cluster_tags, find_cluster
-from hyperpod.aws.session import Aws, error_code, is_denied, tag_values
+from hyperpod.aws import shapes
+from hyperpod.aws.cluster import cluster_tags, find_cluster, list_clusters
+from hyperpod.aws.data_bucket import delete_bucket
+from hyperpod.aws.errors import is_denied
+from hyperpod.aws.fsx import list_associations, list_file_systems
+from hyperpod.aws.session import Aws, if_exists, pages, tag_list, tag_values
 
-Item = dict[str, Any]
-Found = Iterator[tuple[str, Item, Mapping[str, str]]]  # id, AWS's description, tags
-
-_TAGGED = [{"Name": "tag-key", "Values": [names.OWNER_TAG]}]
+# In an order in which they can be deleted.
+KINDS = (
+    *("cluster", "link", "file system", "database", "NAT gateway", "address", "database subnet group", "S3 endpoint"),
+    *("route table association", "route table", "internet gateway", "subnet", "security group", "VPC", "role"),
+    "scripts bucket",
+)
 _STATE_KEYS = ("ClusterStatus", "Lifecycle", "DBInstanceStatus", "State")
+Found = Iterator[tuple[str, Mapping[str, Any]]]  # an id, and AWS's description with its Tags
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Resource:
     id: str  # as Pulumi's state has it
     cluster: str
     owner: str
-    item: Item = field(default_factory=dict, compare=False, repr=False)
+    item: Any = field(default_factory=dict, compare=False, repr=False)  # AWS's description
 
     @property
     def state(self) -> str:
@@ -35,7 +41,7 @@ class Resource:
 
 @dataclass(frozen=True)
 class Inventory:
-    resources: list[Resource]  # in an order in which they can be deleted
+    resources: list[Resource]
     denied: list[str]  # kinds that we were not allowed to list
 
 
@@ -44,120 +50,124 @@ def role_path(region: str) -> str:
     return f"/hyperpod-kit/{region}/"
 
 
-def _clusters(aws: Aws) -> Found:
-    for item in aws.items("sagemaker", "list_clusters", "ClusterSummaries", MaxResults=100):
-        yield item["ClusterName"], item, cluster_tags(aws, item["ClusterArn"])
+def _list_network(aws: Aws, kind: str) -> Found:
+    ec2 = aws.client("ec2")
+    ours: list[shapes.ec2.FilterTypeDef] = [{"Name": "tag-key", "Values": [names.OWNER_TAG]}]
+    tables = (table for page in pages(ec2.describe_route_tables, Filters=ours) for table in page["RouteTables"])
+    gateways = (
+        each for page in pages(ec2.describe_internet_gateways, Filters=ours) for each in page["InternetGateways"]
+    )
+    nats = (each for page in pages(ec2.describe_nat_gateways, Filters=ours) for each in page["NatGateways"])
+    endpoints = (each for page in pages(ec2.describe_vpc_endpoints, Filters=ours) for each in page["VpcEndpoints"])
+    subnets = (each for page in pages(ec2.describe_subnets, Filters=ours) for each in page["Subnets"])
+    groups = (each for page in pages(ec2.describe_security_groups, Filters=ours) for each in page["SecurityGroups"])
+    uses = (
+        (use, table.get("Tags", ())) for table in tables for use in table.get("Associations", ()) if use.get("SubnetId")
+    )
+    if kind == "address":
+        return ((each["AllocationId"], each) for each in ec2.describe_addresses(Filters=ours)["Addresses"])
+    listings: dict[str, Found] = {  # nothing is asked until one is read
+        "NAT gateway": ((each["NatGatewayId"], each) for each in nats),
+        "S3 endpoint": ((each["VpcEndpointId"], each) for each in endpoints),
+        "route table association": ((use["RouteTableAssociationId"], {"Tags": tags}) for use, tags in uses),
+        "route table": ((each["RouteTableId"], each) for each in tables),
+        "internet gateway": ((each["InternetGatewayId"], each) for each in gateways),
+        "subnet": ((each["SubnetId"], each) for each in subnets),
+        "security group": ((each["GroupId"], each) for each in groups),
+        "VPC": ((each["VpcId"], each) for page in pages(ec2.describe_vpcs, Filters=ours) for each in page["Vpcs"]),
+    }
+    return listings[kind]
 
 
-def _named_cluster(aws: Aws, name: str) -> Found:
-    """Asks nothing about other people's clusters, whose tags we may not be allowed to read."""
-    if item := find_cluster(aws, name):
-        yield name, item, cluster_tags(aws, item["ClusterArn"])
-
-
-def _listed(service: str, operation: str, key: str, id_key: str, aws: Aws, **request: Any) -> Found:
-    for item in aws.items(service, operation, key, **request):
-        yield item[id_key], item, tag_values(item.get("Tags", ()))
-
-
-def _ec2(operation: str, key: str, id_key: str) -> Callable[[Aws], Found]:
-    return partial(_listed, "ec2", operation, key, id_key, Filters=_TAGGED)
-
-
-def _paged(aws: Aws, service: str, operation: str, key: str, **request: Any) -> Iterator[Item]:
-    for page in aws.client(service).get_paginator(operation).paginate(**request):
-        yield from page.get(key, ())
-
-
-def _tags_unless_gone(call: Callable[..., Any], key: str, **request: str) -> dict[str, str]:
-    try:
-        return tag_values(call(**request)[key])
-    except Exception as error:
-        if is_gone(error):
-            return {}
-        raise
-
-
-def is_gone(error: Exception) -> bool:
-    return "NotFound" in error_code(error) or error_code(error).startswith("NoSuch")
-
-
-def _databases(aws: Aws) -> Found:
-    for item in _paged(aws, "rds", "describe_db_instances", "DBInstances"):
-        yield item["DbiResourceId"], item, tag_values(item.get("TagList", ()))
-
-
-def _database_subnets(aws: Aws) -> Found:
-    for item in _paged(aws, "rds", "describe_db_subnet_groups", "DBSubnetGroups"):
-        if item["DBSubnetGroupName"].startswith("hyperpod-"):
-            call = aws.client("rds").list_tags_for_resource
-            yield (
-                item["DBSubnetGroupName"],
-                item,
-                _tags_unless_gone(call, "TagList", ResourceName=item["DBSubnetGroupArn"]),
-            )
-
-
-_route_tables = _ec2("describe_route_tables", "RouteTables", "RouteTableId")
-
-
-def _route_table_associations(aws: Aws) -> Found:
-    for _, table, tags in _route_tables(aws):
-        for item in table.get("Associations", ()):
-            if item.get("SubnetId"):
-                yield item["RouteTableAssociationId"], item, tags
-
-
-def _roles(aws: Aws) -> Found:
-    for item in _paged(aws, "iam", "list_roles", "Roles", PathPrefix=role_path(aws.region)):
-        name = item["RoleName"]
-        yield name, item, _tags_unless_gone(aws.client("iam").list_role_tags, "Tags", RoleName=name)
-
-
-def _script_buckets(aws: Aws) -> Found:
-    for item in _paged(aws, "s3", "list_buckets", "Buckets", Prefix="hyperpod-", BucketRegion=aws.region):
-        if "-scripts-" in item["Name"]:
-            yield (
-                item["Name"],
-                item,
-                _tags_unless_gone(aws.client("s3").get_bucket_tagging, "TagSet", Bucket=item["Name"]),
-            )
-
-
-FINDERS: dict[str, Callable[[Aws], Found]] = {
-    "cluster": _clusters,
-    "link": partial(_listed, "fsx", "describe_data_repository_associations", "Associations", "AssociationId"),
-    "file system": partial(_listed, "fsx", "describe_file_systems", "FileSystems", "FileSystemId"),
-    "database": _databases,
-    "NAT gateway": partial(_listed, "ec2", "describe_nat_gateways", "NatGateways", "NatGatewayId", Filter=_TAGGED),
-    "address": _ec2("describe_addresses", "Addresses", "AllocationId"),
-    "database subnet group": _database_subnets,
-    "S3 endpoint": _ec2("describe_vpc_endpoints", "VpcEndpoints", "VpcEndpointId"),
-    "route table association": _route_table_associations,
-    "route table": _route_tables,
-    "internet gateway": _ec2("describe_internet_gateways", "InternetGateways", "InternetGatewayId"),
-    "subnet": _ec2("describe_subnets", "Subnets", "SubnetId"),
-    "security group": _ec2("describe_security_groups", "SecurityGroups", "GroupId"),
-    "VPC": _ec2("describe_vpcs", "Vpcs", "VpcId"),
-    "role": _roles,
-    "scripts bucket": _script_buckets,
-}
+def _list(aws: Aws, kind: str, name: str | None) -> Found:
+    match kind:
+        case "cluster":  # given a name, ask nothing about other people's clusters, whose tags we may not read
+            if name and (found := find_cluster(aws, name, fresh=True)):
+                yield name, {**found.description, "Tags": tag_list(cluster_tags(aws, found.arn))}
+            for each in () if name else list_clusters(aws):
+                yield each["ClusterName"], {**each, "Tags": tag_list(cluster_tags(aws, each["ClusterArn"]))}
+        case "link":
+            yield from ((link["AssociationId"], link) for link in list_associations(aws))
+        case "file system":
+            yield from ((system["FileSystemId"], system) for system in list_file_systems(aws))
+        case "database":
+            for page in aws.client("rds").get_paginator("describe_db_instances").paginate():
+                yield from ((db["DbiResourceId"], {**db, "Tags": db.get("TagList", ())}) for db in page["DBInstances"])
+        case "database subnet group":
+            for groups in (rds := aws.client("rds")).get_paginator("describe_db_subnet_groups").paginate():
+                for group in (
+                    group for group in groups["DBSubnetGroups"] if group["DBSubnetGroupName"].startswith("hyperpod-")
+                ):
+                    if tagged := if_exists(rds.list_tags_for_resource, ResourceName=group["DBSubnetGroupArn"]):
+                        yield group["DBSubnetGroupName"], {"Tags": tagged["TagList"]}
+        case "role":
+            for roles in (
+                (iam := aws.client("iam")).get_paginator("list_roles").paginate(PathPrefix=role_path(aws.region))
+            ):
+                for role in roles["Roles"]:
+                    yield role["RoleName"], if_exists(iam.list_role_tags, RoleName=role["RoleName"]) or {}
+        case "scripts bucket":
+            for buckets in (
+                (s3 := aws.client("s3"))
+                .get_paginator("list_buckets")
+                .paginate(Prefix="hyperpod-", BucketRegion=aws.region)
+            ):
+                for bucket in (
+                    bucket["Name"] for bucket in buckets.get("Buckets", ()) if "-scripts-" in bucket["Name"]
+                ):
+                    if tagging := if_exists(s3.get_bucket_tagging, Bucket=bucket):
+                        yield bucket, {"Tags": tagging["TagSet"]}
+        case _:
+            yield from _list_network(aws, kind)
 
 
 def find(aws: Aws, kind: str, cluster: str | None = None, owner: str | None = None) -> list[Resource]:
     """Only what carries both of our tags: a name that looks like ours is never enough."""
-    found = [
-        Resource(kind, id, tags[names.CLUSTER_TAG], tags[names.OWNER_TAG], item)
-        for id, item, tags in (_named_cluster(aws, cluster) if cluster and kind == "cluster" else FINDERS[kind](aws))
-        if names.CLUSTER_TAG in tags and names.OWNER_TAG in tags
-    ]
+    found = []
+    for id, item in _list(aws, kind, cluster):
+        if {names.CLUSTER_TAG, names.OWNER_TAG} <= (tags := tag_values(item.get("Tags", ()))).keys():
+            found.append(Resource(kind, id, tags[names.CLUSTER_TAG], tags[names.OWNER_TAG], item))
     return [r for r in found if r.state != "deleted" and cluster in (None, r.cluster) and owner in (None, r.owner)]
 
 
 def take_inventory(
-    aws: Aws, cluster: str | None = None, owner: str | None = None, kinds: Iterable[str] = FINDERS
+    aws: Aws, cluster: str | None = None, owner: str | None = None, kinds: Iterable[str] = KINDS
 ) -> Inventory:
-    with ThreadPoolExecutor(len(FINDERS)) as pool:
+    with ThreadPoolExecutor(len(KINDS)) as pool:
         listings = {kind: pool.submit(find, aws, kind, cluster, owner) for kind in kinds}
     denied = [kind for kind, listing in listings.items() if (error := listing.exception()) and is_denied(error)]
     return Inventory([r for kind, listing in listings.items() if kind not in denied for r in listing.result()], denied)
+
+
+def request_deletion(aws: Aws, resource: Resource) -> None:
+    """Of anything but a cluster, which only a teardown may delete."""
+    id, ec2 = resource.id, aws.client("ec2")
+    if resource.kind == "internet gateway":
+        for attachment in resource.item.get("Attachments", ()):
+            ec2.detach_internet_gateway(InternetGatewayId=id, VpcId=attachment["VpcId"])
+    elif resource.kind == "role":
+        for policy in (iam := aws.client("iam")).list_role_policies(RoleName=id)["PolicyNames"]:
+            iam.delete_role_policy(RoleName=id, PolicyName=policy)
+        for attached in iam.list_attached_role_policies(RoleName=id)["AttachedPolicies"]:
+            iam.detach_role_policy(RoleName=id, PolicyArn=attached["PolicyArn"])
+    fsx, rds = aws.client("fsx"), aws.client("rds")
+    requests: dict[str, Callable[[], object]] = {
+        "link": lambda: fsx.delete_data_repository_association(AssociationId=id, DeleteDataInFileSystem=False),
+        "file system": lambda: fsx.delete_file_system(FileSystemId=id),
+        "database": lambda: rds.delete_db_instance(
+            DBInstanceIdentifier=resource.item["DBInstanceIdentifier"], SkipFinalSnapshot=True
+        ),
+        "NAT gateway": lambda: ec2.delete_nat_gateway(NatGatewayId=id),
+        "address": lambda: ec2.release_address(AllocationId=id),
+        "database subnet group": lambda: rds.delete_db_subnet_group(DBSubnetGroupName=id),
+        "S3 endpoint": lambda: ec2.delete_vpc_endpoints(VpcEndpointIds=[id]),
+        "route table association": lambda: ec2.disassociate_route_table(AssociationId=id),
+        "route table": lambda: ec2.delete_route_table(RouteTableId=id),
+        "internet gateway": lambda: ec2.delete_internet_gateway(InternetGatewayId=id),
+        "subnet": lambda: ec2.delete_subnet(SubnetId=id),
+        "security group": lambda: ec2.delete_security_group(GroupId=id),
+        "VPC": lambda: ec2.delete_vpc(VpcId=id),
+        "role": lambda: aws.client("iam").delete_role(RoleName=id),
+        "scripts bucket": lambda: delete_bucket(aws, id),
+    }
+    requests[resource.kind]()

@@ -3,13 +3,14 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws import shapes
+from hyperpod.aws.errors import ignoring, is_missing
+from hyperpod.aws.session import Aws
+from hyperpod.portable.batches import in_order
 
 _STREAMS = "LifecycleConfig/"
-_AT_ONCE = 8
 _FOLLOW_PAUSE = 2
 _LATE_MS = 5 * 60_000  # how long after its own time an event may turn up
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -35,35 +36,37 @@ def log_group_of(name: str, arn: str) -> str:
 
 def newest_log_group(aws: Aws, name: str) -> str | None:
     """Of the last cluster that had this name."""
-    pages = aws.client("logs").get_paginator("describe_log_groups")
-    groups = pages.paginate(logGroupNamePrefix=log_group_of(name, "")).search("logGroups")
+    listing = (
+        aws.client("logs").get_paginator("describe_log_groups").paginate(logGroupNamePrefix=log_group_of(name, ""))
+    )
+    groups = (group for page in listing for group in page["logGroups"])
     newest = max(groups, key=lambda group: group.get("creationTime", 0), default=None)
     return newest["logGroupName"] if newest else None
 
 
 def list_streams(aws: Aws, log_group: str, roles: Mapping[str, str]) -> list[Stream]:
     """The controller's first, since other nodes fail when it does; then the newest."""
-    pages = aws.client("logs").get_paginator("describe_log_streams")
-    try:
-        found = list(pages.paginate(logGroupName=log_group, logStreamNamePrefix=_STREAMS).search("logStreams"))
-    except Exception as error:
-        if error_code(error) == "ResourceNotFoundException":
-            return []
-        raise
+    listing, found = aws.client("logs").get_paginator("describe_log_streams"), []
+    with ignoring(is_missing):
+        found = [
+            each
+            for page in listing.paginate(logGroupName=log_group, logStreamNamePrefix=_STREAMS)
+            for each in page["logStreams"]
+        ]
     streams = [Stream(log_group, stream["logStreamName"], stream.get("creationTime", 0)) for stream in found]
     return sorted(streams, key=lambda stream: (roles.get(stream.group) != "controller", -stream.created_ms))
 
 
 def read_stream(aws: Aws, stream: Stream, last: int | None = None) -> list[str]:
     """Every line, or at least the `last` ones. A page may be empty before the end, which only its token shows."""
-    request: dict[str, Any] = {"logGroupName": stream.log_group, "logStreamName": stream.name}
-    request |= {"startFromHead": False, "limit": last} if last else {"startFromHead": True}
+    request: shapes.logs.GetLogEventsRequestTypeDef = {"logGroupName": stream.log_group, "logStreamName": stream.name}
+    request.update({"startFromHead": False, "limit": last} if last else {"startFromHead": True})
     lines: list[str] = []
     while not last or len(lines) < last:
         page = aws.client("logs").get_log_events(**request)
-        more = [line for event in page["events"] for line in _lines(event)]
+        more = [line for event in page["events"] for line in _lines(event["message"])]
         lines = more + lines if last else lines + more
-        token = page.get("nextBackwardToken" if last else "nextForwardToken")
+        token = page["nextBackwardToken"] if last else page["nextForwardToken"]
         if token == request.get("nextToken"):
             break
         request["nextToken"] = token
@@ -72,10 +75,7 @@ def read_stream(aws: Aws, stream: Stream, last: int | None = None) -> list[str]:
 
 def read_streams(aws: Aws, streams: Sequence[Stream], last: int | None = None) -> Iterator[tuple[Stream, list[str]]]:
     """In order, a few at a time, so that a reader who has seen enough can stop."""
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for start in range(0, len(streams), _AT_ONCE):
-            batch = streams[start : start + _AT_ONCE]
-            yield from zip(batch, pool.map(lambda stream: read_stream(aws, stream, last), batch), strict=True)
+    return in_order(lambda stream: (stream, read_stream(aws, stream, last)), streams)
 
 
 def follow(
@@ -85,28 +85,28 @@ def follow(
     seen: dict[tuple[str, str], int] = {}
     since = 0
     while True:
-        for event in _events(aws, log_group, _STREAMS + prefix, startTime=since):
+        for event in _events(aws, log_group, _STREAMS + prefix, since):
             if (key := (event["logStreamName"], event["eventId"])) not in seen:
                 seen[key] = event["timestamp"]
-                yield from ((Stream(log_group, event["logStreamName"]), line) for line in _lines(event))
+                yield from ((Stream(log_group, event["logStreamName"]), line) for line in _lines(event["message"]))
         since = max(since, max(seen.values(), default=0) - _LATE_MS)
         seen = {key: when for key, when in seen.items() if when >= since}
         pause(_FOLLOW_PAUSE)
 
 
 def streams_saying(aws: Aws, log_group: str, phrase: str) -> set[str]:
-    return {event["logStreamName"] for event in _events(aws, log_group, _STREAMS, filterPattern=f'"{phrase}"')}
+    return {event["logStreamName"] for event in _events(aws, log_group, _STREAMS, pattern=f'"{phrase}"')}
 
 
-def _events(aws: Aws, log_group: str, prefix: str, **which: object) -> Iterator[dict[str, Any]]:
-    pages = aws.client("logs").get_paginator("filter_log_events")
-    try:
-        yield from pages.paginate(logGroupName=log_group, logStreamNamePrefix=prefix, **which).search("events")
-    except Exception as error:
-        if error_code(error) != "ResourceNotFoundException":  # the first node makes the group
-            raise
+def _events(
+    aws: Aws, group: str, prefix: str, since: int = 0, pattern: str = ""
+) -> Iterator[shapes.logs.FilteredLogEventTypeDef]:
+    paginate = aws.client("logs").get_paginator("filter_log_events").paginate
+    with ignoring(is_missing):  # the first node makes the group
+        for page in paginate(logGroupName=group, logStreamNamePrefix=prefix, startTime=since, filterPattern=pattern):
+            yield from page["events"]
 
 
-def _lines(event: Mapping[str, Any]) -> list[str]:
+def _lines(message: str) -> list[str]:
     """Without the colours and cursor movements of the programs that a script ran."""
-    return [_CONTROL.sub("", line) for line in event["message"].splitlines()]
+    return [_CONTROL.sub("", line) for line in message.splitlines()]

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from hyperpod.aws.cache import Cache
-from hyperpod.aws.explain import explain_or_raise
-from hyperpod.aws.session import Aws
+from hyperpod.aws import shapes
+from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.session import Aws, pages
+from hyperpod.home import Cache
 
 HOURS_A_MONTH = 730  # AWS's own convention
 KEEP_SECONDS = 24 * 3600
@@ -76,12 +77,15 @@ class Prices:
 
     def _ask(self, rate: Rate) -> float | None:
         matches = (("regionCode", self._aws.region), *rate.filters)
-        filters = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in matches]
+        filters: list[shapes.pricing.FilterTypeDef] = [
+            {"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in matches
+        ]
         try:
-            paginator = self._aws.client("pricing", _API_REGION).get_paginator("get_products")
-            texts = paginator.paginate(ServiceCode=rate.service, Filters=filters).search("PriceList[]")
+            listing = pages(
+                self._aws.client("pricing", _API_REGION).get_products, ServiceCode=rate.service, Filters=filters
+            )
+            texts = (text for page in listing for text in page["PriceList"])
             return hourly_price(rate, map(json.loads, texts))
         except Exception as error:
-            known = explain_or_raise(error)
-            self.problem = known.message
+            self.problem = explain_or_raise(error).message
             return None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hyperpod.errors import HyperPodError, refuse_errors
+from hyperpod.errors import FindingsError, HyperPodError
 from hyperpod.yamlfile.document import Document, read_document
 from hyperpod.yamlfile.text import refusal
 from hyperpod.yamlfile.tree import Schema
@@ -26,7 +26,6 @@ def read_identity(path: Path) -> tuple[str, str]:
     for key in _KEYS:
         if not data.get(key) or not isinstance(data[key], str):
             raise refusal(f"the file gives no {key!r}", "`hp validate --offline` says more", document.where(key))
-        # With two names there is no telling which cluster is meant.
-        first = f"{key!r} is given twice, here and on line {document.lines[key]}"
-        refuse_errors(finding for finding in document.findings if finding.message == first)
+        if key in document.repeated:  # there is no telling which cluster is meant
+            raise FindingsError(document.findings)
     return data["name"], data["region"]

@@ -20,7 +20,7 @@ class Group:
     threads_per_core: int | None = None
     partition: str | None = None  # always set for workers
     training_plan: str | None = None
-    health_checks: tuple[str, ...] = ()  # in the API's spelling
+    health_checks: tuple[Literal["InstanceStress", "InstanceConnectivity"], ...] = ()
 
 
 @dataclass(frozen=True)

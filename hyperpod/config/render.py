@@ -1,19 +1,32 @@
 """What AWS's manual flow writes by hand, as pure functions of the cluster file and the deployed stack."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from hyperpod import names
 from hyperpod.config.model import Cluster, Deployed, Group
 
+if TYPE_CHECKING:
+    from types_boto3_sagemaker.type_defs import (
+        ClusterInstanceGroupSpecificationTypeDef,
+        ClusterInstanceStorageConfigTypeDef,
+        CreateClusterRequestTypeDef,
+    )
+
 ENTRY_SCRIPT = "on_create.sh"
 PLACEHOLDER_MOUNT_NAME = "xxxxxxxx"
-NODE_TYPES = {"controller": "Controller", "login": "Login", "worker": "Compute"}
+NODE_TYPES: dict[str, Literal["Controller", "Login", "Compute"]] = {
+    "controller": "Controller",
+    "login": "Login",
+    "worker": "Compute",
+}
 
 
-def create_request(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
+def create_request(cluster: Cluster, deployed: Deployed) -> CreateClusterRequestTypeDef:
     tags = {**cluster.tags, names.CLUSTER_TAG: cluster.name}
-    request: dict[str, Any] = {
+    request: CreateClusterRequestTypeDef = {
         "ClusterName": cluster.name,
         "InstanceGroups": [_instance_group(group, cluster, deployed) for group in cluster.groups],
         "VpcConfig": {"SecurityGroupIds": [deployed.security_group], "Subnets": [deployed.subnet_id]},
@@ -26,31 +39,34 @@ def create_request(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
     return request
 
 
-def _instance_group(group: Group, cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
-    managed = cluster.setup == "managed"
-    storage: list[dict[str, Any]] = [{"EbsVolumeConfig": {"VolumeSizeInGB": group.disk_gb}}] if group.disk_gb else []
+def _instance_group(group: Group, cluster: Cluster, deployed: Deployed) -> ClusterInstanceGroupSpecificationTypeDef:
+    scripts, managed = f"s3://{deployed.scripts_bucket}/{names.SCRIPTS_PREFIX}", cluster.setup == "managed"
+    storage: list[ClusterInstanceStorageConfigTypeDef] = []
+    if group.disk_gb:
+        storage.append({"EbsVolumeConfig": {"VolumeSizeInGB": group.disk_gb}})
     if managed:
-        mount = {"DnsName": deployed.fsx_dns_name, "MountName": deployed.fsx_mount_name, "MountPath": names.MOUNT}
-        storage.append({"FsxLustreConfig": mount})
-    partitions = {"PartitionNames": [group.partition]} if group.role == "worker" else {}
-    optional = {
-        "ThreadsPerCore": group.threads_per_core,
-        "InstanceStorageConfigs": storage,
-        "TrainingPlanArn": group.training_plan,
-        "OnStartDeepHealthChecks": list(group.health_checks),
-        "SlurmConfig": {"NodeType": NODE_TYPES[group.role], **partitions} if managed else None,
-    }
-    return {
+        mount = deployed.fsx_dns_name, deployed.fsx_mount_name
+        storage.append({"FsxLustreConfig": {"DnsName": mount[0], "MountName": mount[1], "MountPath": names.MOUNT}})
+    wanted: ClusterInstanceGroupSpecificationTypeDef = {
         "InstanceGroupName": group.name,
-        "InstanceType": group.type,
+        "InstanceType": cast("Any", group.type),  # AWS adds types
         "InstanceCount": group.count,
-        "LifeCycleConfig": {
-            "SourceS3Uri": f"s3://{deployed.scripts_bucket}/{names.SCRIPTS_PREFIX}",
-            "OnInitComplete" if managed else "OnCreate": ENTRY_SCRIPT,
-        },
+        "LifeCycleConfig": {"SourceS3Uri": scripts},
         "ExecutionRole": deployed.controller_role if group.role == "controller" else deployed.node_role,
-        **{key: value for key, value in optional.items() if value},
+        "ThreadsPerCore": group.threads_per_core or 0,
+        "InstanceStorageConfigs": storage,
+        "TrainingPlanArn": group.training_plan or "",
+        "OnStartDeepHealthChecks": list(group.health_checks),
     }
+    wanted["LifeCycleConfig"]["OnInitComplete" if managed else "OnCreate"] = ENTRY_SCRIPT
+    if managed:
+        wanted["SlurmConfig"] = {"NodeType": NODE_TYPES[group.role]}
+    if managed and group.partition and group.role == "worker":
+        wanted["SlurmConfig"] = {"NodeType": "Compute", "PartitionNames": [group.partition]}
+    return cast(
+        "ClusterInstanceGroupSpecificationTypeDef",
+        {key: value for key, value in wanted.items() if value or key == "InstanceCount"},
+    )
 
 
 def provisioning_parameters(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:

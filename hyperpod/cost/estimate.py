@@ -1,16 +1,18 @@
 """What a cluster costs by the hour, running and paused, and the cap on that."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hyperpod.aws import pricing
-from hyperpod.aws.cluster import Description
+from hyperpod.aws import pricing, shapes
+from hyperpod.aws.cluster import LiveCluster
+from hyperpod.aws.inventory import Resource
 from hyperpod.aws.pricing import Prices, Rate
 from hyperpod.aws.session import Aws
 from hyperpod.config.model import Cluster
 from hyperpod.errors import Finding
+from hyperpod.wording import aligned
 
 BILLING_KINDS = ("file system", "NAT gateway", "address", "database")  # besides the cluster
 DATABASE_CLASS, DATABASE_GB = "db.t4g.small", 20
@@ -28,6 +30,9 @@ class Item:
 
     def __str__(self) -> str:
         return f"{self.name}, {self.detail}" if self.detail else self.name
+
+
+NAT_GATEWAY, ADDRESS = Item("NAT gateway", "", pricing.NAT_GATEWAY), Item("public address", "", pricing.PUBLIC_ADDRESS)
 
 
 def dollars(amount: float | None) -> str:
@@ -64,8 +69,7 @@ class Estimate:
         rows = [("ITEM", "", "AN HOUR", "A DAY")]
         rows += [(item.name, item.detail, *_amounts(item.usd_per_hour)) for item in self.items]
         rows += [self._total("total", ""), self.paused._total("paused", "workers at zero")]
-        name, detail, hour, day = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return [f"{row[0]:{name}}  {row[1]:{detail}}  {row[2]:>{hour}}  {row[3]:>{day}}" for row in rows]
+        return aligned(rows, right=2)
 
     def _total(self, name: str, detail: str) -> tuple[str, str, str, str]:
         if self.unknown and self.at_least:
@@ -115,47 +119,39 @@ def planned_items(cluster: Cluster) -> Iterator[Item]:
     if not cluster.fsx.id:
         yield _lustre(cluster.fsx.size_gib, cluster.fsx.throughput)
     if not cluster.network.subnet:
-        yield from (*resource_items("NAT gateway", {}), *resource_items("address", {}))
+        yield from (NAT_GATEWAY, ADDRESS)
     if cluster.accounting == "rds":
-        yield from resource_items("database", {"DBInstanceClass": DATABASE_CLASS, "AllocatedStorage": DATABASE_GB})
+        yield from _database(DATABASE_CLASS, DATABASE_GB)
 
 
-def node_count(description: Description, group: Mapping[str, Any]) -> int:
-    """Nodes on their way in or out count too."""
-    changing = description["ClusterStatus"] not in ("Failed", "Deleting")
-    return int(max(group.get("CurrentCount", 0), group.get("TargetCount", 0) if changing else 0))
+def cluster_items(cluster: LiveCluster, workers: Collection[str] = ()) -> Iterator[Item]:
+    for group in cluster.groups:
+        nodes = _nodes(group.name, group.type, group.billed, group.name in workers, "TrainingPlanArn" in group.details)
+        yield replace(nodes, detail=f"{nodes.detail}, spot", rate=None) if group.is_spot else nodes
+    yield from _disks((group.billed * group.disks_gb, group.name in workers) for group in cluster.groups)
 
 
-def cluster_items(description: Description, workers: Collection[str] = ()) -> Iterator[Item]:
-    disks = []
-    for group in description["InstanceGroups"]:
-        name, count = group["InstanceGroupName"], node_count(description, group)
-        nodes = _nodes(name, group.get("InstanceType", "mixed"), count, name in workers, "TrainingPlanArn" in group)
-        if "Spot" in group.get("CapacityRequirements", {}):
-            nodes = replace(nodes, detail=f"{nodes.detail}, spot", rate=None)
-        yield nodes
-        volumes = [storage.get("EbsVolumeConfig", {}) for storage in group.get("InstanceStorageConfigs", ())]
-        disks.append((count * sum(volume.get("VolumeSizeInGB", 0) for volume in volumes), name in workers))
-    yield from _disks(disks)
+def resource_items(resource: Resource) -> list[Item]:
+    """What bills for anything of the inventory's but a cluster. Most kinds are free."""
+    if resource.kind == "file system":
+        return [file_system_item(resource.item)]
+    if resource.kind == "database":
+        database: shapes.rds.DBInstanceTypeDef = resource.item
+        return _database(database["DBInstanceClass"], database["AllocatedStorage"])
+    return {"NAT gateway": [NAT_GATEWAY], "address": [ADDRESS]}.get(resource.kind, [])
 
 
-def resource_items(kind: str, description: Mapping[str, Any]) -> list[Item]:
-    """What bills for a resource as AWS describes it. Kinds are the inventory's; most of them are free."""
-    match kind:
-        case "file system":
-            throughput = description["LustreConfiguration"].get("PerUnitStorageThroughput")
-            if not (size := description.get("StorageCapacity")):
-                return [Item("FSx", "billed by use", None)]
-            return [_lustre(size, throughput, description.get("StorageType", "SSD"))]
-        case "NAT gateway":
-            return [Item("NAT gateway", "", pricing.NAT_GATEWAY)]
-        case "address":
-            return [Item("public address", "", pricing.PUBLIC_ADDRESS)]
-        case "database":
-            size, kind = description["AllocatedStorage"], description["DBInstanceClass"]
-            disk = Item("database's disk", f"{size:,} GB", pricing.DATABASE_DISK, size)
-            return [Item("database", kind, pricing.database_rate(kind)), disk]
-    return []
+def file_system_item(system: shapes.fsx.FileSystemTypeDef) -> Item:
+    if not (size := system.get("StorageCapacity")):
+        return Item("FSx", "billed by use", None)
+    return _lustre(
+        size, system["LustreConfiguration"].get("PerUnitStorageThroughput"), system.get("StorageType", "SSD")
+    )
+
+
+def _database(kind: str, size: int) -> list[Item]:
+    disk = Item("database's disk", f"{size:,} GB", pricing.DATABASE_DISK, size)
+    return [Item("database", kind, pricing.database_rate(kind)), disk]
 
 
 def _nodes(name: str, instance_type: str, count: int, worker: bool, prepaid: bool) -> Item:

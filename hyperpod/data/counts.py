@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hyperpod.data.browse import browse
+from hyperpod.aws.fsx import LiveLink
 from hyperpod.data.lustre import Lustre, Space
-from hyperpod.data.places import Layer, Origin, cluster_path, layers_in, outside_links
+from hyperpod.data.places import Layer, Origin, browse, cluster_path, layers_in, outside_links
 from hyperpod.portable.hsm import InS3, LustreFile, judge_file
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object
 from hyperpod.s3.client import S3
-from hyperpod.storage import LiveLink, find_storage
+from hyperpod.storage import find_storage
 from hyperpod.target import Target
 
 

@@ -8,7 +8,7 @@ from hyperpod.data.tree import STATE, Content, Excluded, Source
 from hyperpod.errors import HyperPodError
 from hyperpod.files import DRAFT
 from hyperpod.portable.posix import LINK_MODE, Owner, posix_headers, usable_mode
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 from hyperpod.s3.client import S3, Parts, Steps
 from hyperpod.s3.objects import SMALL, Count, Stored, local_checksum, put_bytes, put_parts, special_body
 

@@ -14,7 +14,7 @@ from awscrt.checksums import crc64nvme
 
 from hyperpod.files import write_file
 from hyperpod.home import home
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object
 
 _HEADER = b"hp ledger 1\n"
 _RECHECKED = 64  # more would slow the next run by opening connections

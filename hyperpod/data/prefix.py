@@ -7,8 +7,7 @@ from awscrt.checksums import crc64nvme
 from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded
 from hyperpod.errors import HyperPodError
 from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, posix_headers, read_posix, usable_mode
-from hyperpod.portable.s3url import S3Url, is_path, parents
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object, S3Url, is_path, parents
 from hyperpod.s3.client import S3, Steps
 from hyperpod.s3.listing import find_object, list_all
 from hyperpod.s3.objects import CHECKSUM, Count, Stored, checksum, copy, head, put_bytes

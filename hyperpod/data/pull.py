@@ -2,26 +2,27 @@
 
 import os
 import stat
+import time
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hyperpod.data.browse import Found, browse_existing
-from hyperpod.data.exports import await_exports
+from hyperpod.data.counts import layer_root, objects_at, unexported
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.matches import Matches
-from hyperpod.data.places import aws_for, find_origin
-from hyperpod.data.tree import STATE, exclusion, is_excluded
+from hyperpod.data.places import Found, Layer, Origin, aws_for, browse_existing, find_origin
+from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded
 from hyperpod.errors import HyperPodError
 from hyperpod.files import DRAFT
 from hyperpod.portable.posix import read_posix, usable_mode
-from hyperpod.portable.s3url import is_path, parent_of, parents
+from hyperpod.portable.s3 import is_path, parent_of, parents
 from hyperpod.progress import Progress, warn
 from hyperpod.s3.client import S3, Task
 from hyperpod.s3.objects import CHECKSUM, Failures, get, head, local_checksum, stored
 from hyperpod.target import Target
+from hyperpod.waiting import ticks
 from hyperpod.wording import count_text, indented, size_text
 
 
@@ -200,3 +201,26 @@ def _is_running(pid: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
+
+
+def await_exports(
+    lustre: Lustre, s3: S3, origin: Origin, excluded: Excluded | None, seconds: float, progress: Progress
+) -> list[str]:
+    """The files whose latest content is still only on the cluster. A running job's later files are not waited for."""
+    start, behind = time.monotonic(), list[str]()
+
+    def pending(layer: Layer) -> set[str]:
+        root = layer_root(origin.path, layer)
+        files = lustre.list_files(root)
+        paths = (file.path for file in unexported(objects_at(s3, root, layer), files))
+        return {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
+
+    for layer in origin.layers:
+        left = pending(layer)
+        if left and seconds and layer.link and layer.link.export:
+            progress.say(f"Waiting for {count_text(len(left))} to be exported")
+            for waited in ticks(seconds - (time.monotonic() - start)):
+                if waited and not (left := left & pending(layer)):
+                    break
+        behind += sorted(left)
+    return behind

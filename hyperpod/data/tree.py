@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hyperpod.errors import UsageError
 from hyperpod.portable.posix import Owner
-from hyperpod.portable.s3url import S3Url, is_path, parents
+from hyperpod.portable.s3 import S3Url, is_path, parents
 from hyperpod.s3.client import S3, Steps
 from hyperpod.s3.objects import Count, Stored
 

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from hyperpod.aws.cluster import find_cluster
+from hyperpod.aws.cluster import find_cluster, is_paused
 from hyperpod.aws.inventory import take_inventory
 from hyperpod.aws.session import Aws
 from hyperpod.config.model import Cluster
-from hyperpod.deployment.cluster_request import is_paused, shrinking
+from hyperpod.deployment.cluster_request import shrinking
 from hyperpod.deployment.links import check_relinking
 from hyperpod.errors import Finding, refuse_errors
 from hyperpod.names import data_bucket
@@ -30,11 +30,11 @@ def find_existing(aws: Aws, name: str) -> Existing:
     found = take_inventory(aws, name, kinds=("subnet", "file system", "link")).resources
     subnets, systems, links = ([r.item for r in found if r.kind == kind] for kind in ("subnet", "file system", "link"))
     private = {"Key": "Name", "Value": f"{name}-{NODES_SUBNET}"}
-    description = find_cluster(aws, name)
+    cluster = find_cluster(aws, name)
     return Existing(
         zone=next((subnet["AvailabilityZone"] for subnet in subnets if private in subnet["Tags"]), None),
-        cluster=description,
-        paused=description is not None and is_paused(aws, description),
+        cluster=cluster,
+        paused=cluster is not None and is_paused(aws, cluster),
         file_system=next(iter(systems), None),
         links={
             link["FileSystemPath"]: link["DataRepositoryPath"] for link in links if link["Lifecycle"] not in _UNUSED
@@ -55,6 +55,6 @@ def admit(target: Target, cluster: Cluster) -> Admission:
     ]
     notes = refuse_errors(findings)
     counts = {group.name: group.count for group in cluster.groups}
-    if live.cluster and live.cluster["ClusterStatus"] == "InService" and (smaller := shrinking(live.cluster, counts)):
+    if live.cluster and live.cluster.status == "InService" and (smaller := shrinking(live.cluster, counts)):
         capacity.check_release(target, smaller)
     return Admission(zone, notes, live.paused)

@@ -1,40 +1,38 @@
 """Changing links without losing the files under them."""
 
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
-from hyperpod.access.connection import connect
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.access.connection import Connection
+from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.fsx import read_association
 from hyperpod.aws.inventory import Resource
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws.session import Aws, if_exists
 from hyperpod.deployment.identity import Deployment
 from hyperpod.errors import Finding, HyperPodError
 from hyperpod.names import MOUNT
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 from hyperpod.progress import Say
 from hyperpod.saves import control
-from hyperpod.storage import live_links, read_association
+from hyperpod.storage import live_links
 from hyperpod.target import Target
 from hyperpod.waiting import polls
+from hyperpod.wording import count_text
 
-EVENTS = ["NEW", "CHANGED", "DELETED"]
+EVENTS: list[Literal["NEW", "CHANGED", "DELETED"]] = ["NEW", "CHANGED", "DELETED"]
 
 
 def _unsaved(target: Target, paths: list[str]) -> dict[str, int]:
     """For those of these folders, given from the file system's root, that hold files which S3 lacks: how many."""
     folders = [MOUNT + path.rstrip("/") for path in paths]
-    counts = control.unsaved_under(connect(target, "controller"), live_links(target), folders) if paths else {}
+    counts = control.unsaved_under(Connection(target, "controller"), live_links(target), folders) if paths else {}
     return {folder: count for folder, count in counts.items() if count}
 
 
 def _holds_files(aws: Aws, url: str) -> bool:
     bucket, prefix = S3Url.of(url)
-    try:
-        listed = aws.client("s3").list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=2).get("Contents", ())
-    except Exception as error:
-        if error_code(error) == "NoSuchBucket":
-            return False
-        raise
-    return any(item["Key"] != prefix for item in listed)
+    reply = if_exists(aws.client("s3").list_objects_v2, Bucket=bucket, Prefix=prefix, MaxKeys=2)
+    return reply is not None and any(item["Key"] != prefix for item in reply.get("Contents", ()))
 
 
 def check_relinking(target: Target, dropped: list[str], added: Mapping[str, str]) -> Iterator[Finding]:
@@ -49,21 +47,20 @@ def check_relinking(target: Target, dropped: list[str], added: Mapping[str, str]
         return
     for path, count in stranded.items():
         fix = f"keep the link until `hp data status` shows nothing waiting, or move those files out of {path}"
-        yield Finding.error(f"dropping the link of {path} would strand {count:,} file(s) not in S3", fix, "fsx.links")
+        yield Finding.error(f"dropping the link of {path} would strand {count_text(count)} not in S3", fix, "fsx.links")
     for path, count in covered.items():
-        message = f"the new link's import could overwrite {count:,} file(s) that exist only in {path}"
+        message = f"the new link's import could overwrite {count_text(count)} that exist only in {path}"
         yield Finding.error(message, "move them elsewhere first, or link another folder", "fsx.links")
 
 
 def wait_for_exports(deployment: Deployment, say: Say) -> None:
     """For a file system that stays: the next link's import would put older objects over unexported files."""
     paths = [link.item["FileSystemPath"] for link in deployment.find("link") if read_association(link.item).export]
-    attempts = polls(600, "FSx to export its files", "`hp data status` shows what is waiting")
-    for attempt, _ in enumerate(attempts):
+    for waited in polls(600, "FSx to export its files", "`hp data status` shows what is waiting"):
         if not (waiting := _unsaved(deployment.target, paths)):
             return
-        if not attempt:
-            say(f"Waiting for FSx to export {sum(waiting.values()):,} file(s)")
+        if not waited:
+            say(f"Waiting for FSx to export {count_text(sum(waiting.values()))}")
 
 
 def wrongly_exporting(deployment: Deployment, exports: Mapping[str, bool]) -> list[Resource]:
@@ -79,8 +76,9 @@ def set_exports(deployment: Deployment, exports: Mapping[str, bool]) -> None:
     """pulumi-aws takes a missing export policy to mean "as it is", so it never turns exporting off."""
     for link in wrongly_exporting(deployment, exports):
         events = EVENTS if exports[link.item["FileSystemPath"]] else []
-        policies = {"AutoImportPolicy": {"Events": EVENTS}, "AutoExportPolicy": {"Events": events}}
-        deployment.aws.client("fsx").update_data_repository_association(AssociationId=link.id, S3=policies)
+        deployment.aws.client("fsx").update_data_repository_association(
+            AssociationId=link.id, S3={"AutoImportPolicy": {"Events": EVENTS}, "AutoExportPolicy": {"Events": events}}
+        )
     for _ in polls(3600, "the links to be updated"):
         links = deployment.find("link")
         if not any(link.state == "updating" for link in links):

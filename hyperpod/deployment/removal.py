@@ -1,62 +1,21 @@
 """Deleting a deployment's resources without Pulumi, with the same care as through it."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-from hyperpod.aws.data_bucket import delete_bucket
-from hyperpod.aws.inventory import Resource, find, is_gone, take_inventory
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws import shapes
+from hyperpod.aws.errors import error_code, is_missing
+from hyperpod.aws.inventory import Resource, find, request_deletion, take_inventory
+from hyperpod.aws.network import list_interfaces
+from hyperpod.aws.session import Aws
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.teardown import Permits, keeping_the_data, require_saved, retire_cluster
 from hyperpod.errors import HyperPodError
 from hyperpod.progress import Say
 from hyperpod.waiting import polls
+from hyperpod.wording import count_text
 
 _BUSY = {"DependencyViolation", "InvalidIPAddress.InUse", "AuthFailure", "InvalidDBInstanceState"}
 _SLOW = {"cluster": 2 * 3600, "link": 3 * 3600, "file system": 3 * 3600, "database": 3600}
-
-
-def _by_id(service: str, operation: str, key: str, **more: Any) -> Callable[[Aws, Resource], Any]:
-    return lambda aws, resource: getattr(aws.client(service), operation)(**{key: resource.id}, **more)
-
-
-def _delete_database(aws: Aws, resource: Resource) -> None:
-    name = resource.item["DBInstanceIdentifier"]
-    aws.client("rds").delete_db_instance(DBInstanceIdentifier=name, SkipFinalSnapshot=True)
-
-
-def _delete_gateway(aws: Aws, resource: Resource) -> None:
-    for attachment in resource.item.get("Attachments", ()):
-        aws.client("ec2").detach_internet_gateway(InternetGatewayId=resource.id, VpcId=attachment["VpcId"])
-    aws.client("ec2").delete_internet_gateway(InternetGatewayId=resource.id)
-
-
-def _delete_role(aws: Aws, resource: Resource) -> None:
-    iam = aws.client("iam")
-    for policy in iam.list_role_policies(RoleName=resource.id)["PolicyNames"]:
-        iam.delete_role_policy(RoleName=resource.id, PolicyName=policy)
-    for policy in iam.list_attached_role_policies(RoleName=resource.id)["AttachedPolicies"]:
-        iam.detach_role_policy(RoleName=resource.id, PolicyArn=policy["PolicyArn"])
-    iam.delete_role(RoleName=resource.id)
-
-
-_DELETE: dict[str, Callable[[Aws, Resource], Any]] = {
-    "link": _by_id("fsx", "delete_data_repository_association", "AssociationId", DeleteDataInFileSystem=False),
-    "file system": _by_id("fsx", "delete_file_system", "FileSystemId"),
-    "database": _delete_database,
-    "NAT gateway": _by_id("ec2", "delete_nat_gateway", "NatGatewayId"),
-    "address": _by_id("ec2", "release_address", "AllocationId"),
-    "database subnet group": _by_id("rds", "delete_db_subnet_group", "DBSubnetGroupName"),
-    "S3 endpoint": lambda aws, resource: aws.client("ec2").delete_vpc_endpoints(VpcEndpointIds=[resource.id]),
-    "route table association": _by_id("ec2", "disassociate_route_table", "AssociationId"),
-    "route table": _by_id("ec2", "delete_route_table", "RouteTableId"),
-    "internet gateway": _delete_gateway,
-    "subnet": _by_id("ec2", "delete_subnet", "SubnetId"),
-    "security group": _by_id("ec2", "delete_security_group", "GroupId"),
-    "VPC": _by_id("ec2", "delete_vpc", "VpcId"),
-    "role": _delete_role,
-    "scripts bucket": lambda aws, resource: delete_bucket(aws, resource.id),
-}
 
 
 def delete_resources(deployment: Deployment, resources: Iterable[Resource], say: Say) -> None:
@@ -97,14 +56,14 @@ def _remove(aws: Aws, resource: Resource) -> None:
             resource = live
         elif live.state != "deleting":
             try:
-                _DELETE[live.kind](aws, live)
+                request_deletion(aws, live)
             except Exception as error:
                 unfinished = live.state in ("creating", "updating", "pending") and error_code(error) == "BadRequest"
-                if not (unfinished or is_gone(error) or error_code(error) in _BUSY):
+                if not (unfinished or is_missing(error) or error_code(error) in _BUSY):
                     raise
 
 
-def is_foreign(interface: dict[str, Any], our_groups: set[str], account: str) -> bool:
+def is_foreign(interface: shapes.ec2.NetworkInterfaceTypeDef, our_groups: set[str], account: str) -> bool:
     """HyperPod's, FSx's and RDS's interfaces carry our security group and belong to machines in AWS's accounts."""
     if interface.get("InterfaceType") in ("nat_gateway", "natGateway"):
         return False
@@ -114,10 +73,9 @@ def is_foreign(interface: dict[str, Any], our_groups: set[str], account: str) ->
 
 def wait_for_interfaces(deployment: Deployment, vpc_id: str, say: Say) -> None:
     """Services remove their network interfaces some time after they say they are gone. Others' are never touched."""
-    aws, in_vpc = deployment.aws, [{"Name": "vpc-id", "Values": [vpc_id]}]
     ours = {group.id for group in deployment.find("security group")}
-    for attempt, waited in enumerate(polls(3600, f"the network interfaces in {vpc_id} to go")):
-        left = list(aws.items("ec2", "describe_network_interfaces", "NetworkInterfaces", Filters=in_vpc))
+    for waited in polls(3600, f"the network interfaces in {vpc_id} to go"):
+        left = list_interfaces(deployment.aws, vpc_id)
         if not left:
             return
         if blockers := [i for i in left if waited > 1200 or is_foreign(i, ours, deployment.account)]:
@@ -129,5 +87,5 @@ def wait_for_interfaces(deployment: Deployment, vpc_id: str, say: Say) -> None:
                 f"{vpc_id} cannot be deleted while it holds a network interface that we did not make: {named}",
                 "delete what owns it, then run `hp down` again. What is left of the network costs nothing",
             )
-        if not attempt:
-            say(f"Waiting for AWS to remove {len(left)} network interface(s)")
+        if not waited:
+            say(f"Waiting for AWS to remove {count_text(len(left), 'network interface')}")

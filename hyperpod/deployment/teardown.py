@@ -4,28 +4,68 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from hyperpod.access.connection import Connection, connect
+from hyperpod import names
+from hyperpod.access.connection import Connection
 from hyperpod.access.lookup import look_up
-from hyperpod.aws.cluster import CHANGING, Description, list_nodes
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.cluster import CHANGING, LiveCluster, list_nodes, watch
+from hyperpod.aws.errors import error_code, explain_or_raise
 from hyperpod.aws.logs import log_group_of
-from hyperpod.aws.session import error_code
-from hyperpod.cost.bill import still_billing
-from hyperpod.deployment.identity import Deployment
+from hyperpod.cost.live import still_billing
+from hyperpod.deployment.identity import Deployment, read_record, write_record
 from hyperpod.deployment.links import wait_for_exports
-from hyperpod.deployment.record import read_record, write_record
-from hyperpod.deployment.running_jobs import JobsRunningError, QueueUnreadableError, cancel_jobs, refuse_running_jobs
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.nodes import capacity
+from hyperpod.portable.slurm import SlurmError, SlurmJob
 from hyperpod.progress import Say
 from hyperpod.saves import control
 from hyperpod.storage import live_links
 from hyperpod.waiting import polls
+from hyperpod.wording import count_text, first_few
 
 _LOG_DAYS = 7
 _WAYS_OUT = """then run `hp down` again.
        If the controller is beyond repair, delete just the cluster in AWS's console, then run `hp up`.
        To give up what is only on FSx, run `hp down --discard-data`"""
+
+
+class JobsRunningError(HyperPodError):
+    pass
+
+
+class QueueUnreadableError(HyperPodError):
+    pass
+
+
+def _users_jobs(connection: Connection) -> list[SlurmJob]:
+    try:
+        return [job for job in connection.slurm.active() if job.name not in (names.READINESS_JOB, names.NOTICE_JOB)]
+    except SlurmError as error:
+        message = f"cannot tell whether jobs are running: {error.message}"
+        raise QueueUnreadableError(message, "`hp down --cancel-jobs` saves and goes on regardless") from error
+
+
+def refuse_running_jobs(connection: Connection) -> None:
+    if running := [job for job in _users_jobs(connection) if job.state not in ("PENDING", "COMPLETING")]:
+        listed = first_few([f"{job.id} {job.name} ({job.user})" for job in running], 10)
+        raise JobsRunningError(f"jobs are running: {listed}", "wait for them, or run `hp down --cancel-jobs`")
+
+
+def cancel_jobs(connection: Connection, say: Say) -> None:
+    """Cancel every user's jobs, and wait while they write their last checkpoints."""
+    try:
+        jobs = _users_jobs(connection)
+    except QueueUnreadableError:
+        say("Slurm does not answer; any jobs will end with their workers")
+        return
+    if jobs:
+        say(f"Cancelling {count_text(len(jobs), 'job')}")
+    for waited in polls(600, "the cancelled jobs to end", "see `hp job list`"):
+        if ids := sorted({job.array for job in jobs if job.state != "COMPLETING"}):
+            with suppress(SlurmError):  # some may have ended
+                connection.slurm_as_root.cancel(ids)
+        elif not jobs or waited > 120:  # a job on a dead node stays COMPLETING
+            return
+        jobs = _users_jobs(connection)
 
 
 class Permits(NamedTuple):
@@ -57,43 +97,42 @@ def keeping_the_data(deployment: Deployment) -> Iterator[None]:
 
 
 def controller(deployment: Deployment) -> Connection:
-    return connect(deployment.target, "controller")
+    return Connection(deployment.target, "controller")
 
 
 def has_own_file_system(deployment: Deployment) -> bool:
     return any(r.state != "deleting" for r in deployment.find("file system"))
 
 
-def _release_workers(deployment: Deployment, description: Description, say: Say) -> None:
+def _release_workers(deployment: Deployment, say: Say) -> None:
     """Saving can take hours, and must not take them on GPU time. It also must not race the workers' writes."""
     counts = {node.group: 0 for node in look_up(deployment.target).nodes if node.role == "worker"}
     if not counts:
         return
     say("Releasing the workers")
     try:
-        capacity.set_counts(deployment.aws, description, counts)
-        capacity.wait_until_settled(deployment.aws, description["ClusterArn"], counts)
+        capacity.set_counts(deployment.target, counts)
+        capacity.wait_until_settled(deployment.target, counts)
     except Exception as error:
-        known = explain_or_raise(error)
-        say(f"The workers could not be released, so they bill during the save: {known.message}")
+        say(f"The workers could not be released, so they bill during the save: {explain_or_raise(error).message}")
 
 
-def _save(deployment: Deployment, description: Description, say: Say, permits: Permits) -> None:
+def _save(deployment: Deployment, say: Say, permits: Permits) -> None:
     if permits.cancel_jobs:
         cancel_jobs(controller(deployment), say)
     else:
         refuse_running_jobs(controller(deployment))
     if has_own_file_system(deployment):
-        _release_workers(deployment, description, say)
+        _release_workers(deployment, say)
         summary = control.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say)
         say(str(summary))
     else:
         wait_for_exports(deployment, say)
 
 
-def was_used(deployment: Deployment, description: Description) -> bool:
+def was_used(deployment: Deployment, cluster: LiveCluster) -> bool:
     """An `up` that was killed while waiting never recorded that the cluster came up, so running nodes count too."""
-    arn, status = description["ClusterArn"], description["ClusterStatus"]
+    arn, status = cluster.arn, cluster.status
     if status in ("InService", "Updating", "SystemUpdating") or read_record(deployment).get(arn) == "ready":
         return True
     nodes = list_nodes(deployment.aws, arn) if status == "Failed" else ()
@@ -105,21 +144,17 @@ def retire_cluster(deployment: Deployment, say: Say, permits: Permits) -> None:
 
     The two are one step, so that no cluster is left open for new work under a record that says all is saved.
     """
-    announced, discard = "", permits.confirm_loss is not None
-    for _ in polls(3 * 3600, f"AWS to let cluster {deployment.name} be deleted", "see `hp status`"):
-        description = deployment.cluster()
-        if description is None or (status := description["ClusterStatus"]) == "Deleting":
+    discard = permits.confirm_loss is not None
+    for _, cluster in watch(deployment.cluster, say):
+        if cluster is None or cluster.status == "Deleting":
             return
-        if status not in CHANGING:
-            used = was_used(deployment, description)
+        if cluster.status not in CHANGING:
+            used = was_used(deployment, cluster)
             if used and not discard:
-                _save(deployment, description, say, permits)
-            if _delete(deployment, description["ClusterArn"], settles_all=used or discard):
+                _save(deployment, say, permits)
+            if _delete(deployment, cluster.arn, settles_all=used or discard):
                 say(f"Deleting cluster {deployment.name}")
                 return
-        if status != announced:
-            say(f"The cluster is {status}; waiting until AWS lets it be deleted")
-            announced = status
 
 
 def _delete(deployment: Deployment, arn: str, settles_all: bool) -> bool:
@@ -129,8 +164,8 @@ def _delete(deployment: Deployment, arn: str, settles_all: bool) -> bool:
     try:
         deployment.aws.client("sagemaker").delete_cluster(ClusterName=arn)
     except Exception as error:
-        description = deployment.cluster()
-        if description and description["ClusterStatus"] != "Deleting":
+        cluster = deployment.cluster()
+        if cluster and cluster.status != "Deleting":
             write_record(deployment, before)
             if error_code(error) == "ConflictException":
                 return False
@@ -159,8 +194,8 @@ def make_deletable(deployment: Deployment, say: Say, permits: Permits) -> None:
     """The first step of every teardown. When it returns, nothing is left that only the cluster or FSx holds."""
     with keeping_the_data(deployment):
         if permits.confirm_loss:
-            description = deployment.cluster()
-            if description and description["ClusterStatus"] != "Deleting" and was_used(deployment, description):
+            cluster = deployment.cluster()
+            if cluster and cluster.status != "Deleting" and was_used(deployment, cluster):
                 permits.confirm_loss(_losses(deployment, permits))
             else:
                 permits.confirm_loss(_unlisted(deployment, "no node is running"))

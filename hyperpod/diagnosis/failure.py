@@ -2,23 +2,57 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from hyperpod.access.lookup import group_roles
-from hyperpod.access.roster import Roster
-from hyperpod.aws.cluster import Description
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.cluster import LiveCluster, group_roles
+from hyperpod.aws.errors import explain_or_raise
 from hyperpod.aws.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
 from hyperpod.aws.session import Aws
-from hyperpod.diagnosis.setup_log import SIGNS_OF_FAILURE, Verdict, judge
 from hyperpod.errors import HyperPodError
 
+_OURS = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z hyperpod-kit \[(.+?)\] (.*)")
+_CLOSING = re.compile(r"\[SageMaker\] The lifecycle scripts (succeeded|failed)")
+LAST_LINES = 15
+SIGNS_OF_FAILURE = ("FAILED after", "The lifecycle scripts failed")
 _ENOUGH = 16  # failed nodes to tell the story
 _TAIL = 300
 _MOST_SHOWN = 3
+
+
+class Verdict(NamedTuple):
+    state: Literal["succeeded", "failed", "unfinished"]
+    step: str = ""  # empty if the script is not ours
+    cause: str = ""
+    last_lines: tuple[str, ...] = ()
+
+
+def judge(lines: Iterable[str]) -> Verdict:
+    """The outcome of the last run in a log. A node that was re-imaged has several."""
+    state: Literal["succeeded", "failed", "unfinished"] = "unfinished"
+    step = cause = ""
+    output: list[str] = []
+    seen: set[str] = set()
+    for line in lines:
+        ours, closing = _OURS.search(line), _CLOSING.search(line)
+        if closing:
+            state = "succeeded" if closing[1] == "succeeded" else "failed"
+        elif not ours:
+            output.append(line)
+        elif ours[0] not in seen:  # AWS may copy the script's output into the file that it also writes itself
+            seen.add(ours[0])
+            text = ours[2]
+            if text == "started":
+                state, step, cause, output = "unfinished", ours[1], "", []
+            elif text.startswith("FAILED"):
+                state, step, cause = "failed", ours[1], text.partition(": ")[2]
+            elif text.startswith("done") and ours[1] == "setup":
+                state = "succeeded"
+            elif not text.startswith("done"):
+                output.append(text.removeprefix("| "))
+    return Verdict(state, step, cause, tuple(line for line in output if line.strip())[-LAST_LINES:])
 
 
 class Cause(NamedTuple):
@@ -75,14 +109,14 @@ def known_cause(message: str) -> Cause | None:
     return next((cause for cause in CAUSES if re.search(cause.pattern, message, re.IGNORECASE)), None)
 
 
-def explain_failure(aws: Aws, description: Description, since: datetime | None = None) -> HyperPodError:
+def explain_failure(aws: Aws, cluster: LiveCluster, since: datetime | None = None) -> HyperPodError:
     """Never raises for AWS's sake: what cannot be read is said. Nodes that started before `since` are left out."""
-    message = description.get("FailureMessage") or "AWS gave no reason."
-    head = f"cluster {description['ClusterName']!r} failed: {message}"
+    message = cluster.failure or "AWS gave no reason."
+    head = f"cluster {cluster.name!r} failed: {message}"
     if cause := known_cause(message):
         return HyperPodError(f"{head}\n{cause.meaning}", cause.fix)
     try:
-        verdicts = read_verdicts(aws, description, since)
+        verdicts = read_verdicts(aws, cluster, since)
     except Exception as error:
         known = explain_or_raise(error)
         return HyperPodError(f"{head}\nThe set-up logs could not be read: {known.message}", known.fix or "`hp logs`")
@@ -90,11 +124,9 @@ def explain_failure(aws: Aws, description: Description, since: datetime | None =
     return HyperPodError(f"{head}\n{account}", fix)
 
 
-def read_verdicts(aws: Aws, description: Description, since: datetime | None) -> list[tuple[Stream, Verdict]]:
+def read_verdicts(aws: Aws, cluster: LiveCluster, since: datetime | None) -> list[tuple[Stream, Verdict]]:
     """Of the nodes whose logs were read: all of them, unless a few failures have already told the story."""
-    name, arn = description["ClusterName"], description["ClusterArn"]
-    roles = group_roles(aws, description, Roster(name, arn, description["ClusterStatus"], {}, ()))
-    streams = list_streams(aws, log_group_of(name, arn), roles)
+    streams = list_streams(aws, log_group_of(cluster.name, cluster.arn), group_roles(aws, cluster))
     if since:
         streams = [stream for stream in streams if stream.created_ms >= (since.timestamp() - 60) * 1000]
     if len(streams) > _ENOUGH:  # a search costs less than reading each

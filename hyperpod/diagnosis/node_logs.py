@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from hyperpod.access.lookup import NoSuchCluster, look_up
+from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node, NoSuchNode
 from hyperpod.aws import logs
+from hyperpod.aws.cluster import NoSuchCluster
 from hyperpod.aws.logs import Stream
 from hyperpod.diagnosis.failure import NO_LOGS
 from hyperpod.errors import HyperPodError

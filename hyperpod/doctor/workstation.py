@@ -3,13 +3,13 @@
 import platform
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 
 from hyperpod.access import openssh, ssm
+from hyperpod.aws.errors import guarded
 from hyperpod.aws.session import Aws
-from hyperpod.doctor.check import Check, guarded
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import Finding, HyperPodError
+from hyperpod.programs import attempt
 from hyperpod.target import Target
 
 _PLUGIN_DOWNLOADS = "https://s3.amazonaws.com/session-manager-downloads/plugin/latest"
@@ -30,53 +30,53 @@ def install_commands(installer: str, processor: str) -> dict[str, str]:
     return commands | {"ssh": "sudo dnf install openssh-clients", "plugin": plugin}
 
 
-def check_workstation(target: Target) -> Iterator[Check]:
+def check_workstation(target: Target) -> Iterator[Finding]:
     yield from _check_programs(needs_pulumi=target.file is not None)
     yield from guarded("credentials", lambda: [_check_credentials(target)])
 
 
-def _check_programs(needs_pulumi: bool) -> Iterator[Check]:
+def _check_programs(needs_pulumi: bool) -> Iterator[Finding]:
     installer = "brew" if platform.system() == "Darwin" else "apt-get" if shutil.which("apt-get") else "dnf"
     install = install_commands(installer, platform.machine())
     if version := _version("pulumi", "version"):
-        yield Check("ok", "pulumi", version)
+        yield Finding("ok", version, where="pulumi")
     else:
         detail = "not installed; `hp up` and `hp down` need it"
-        yield Check("error" if needs_pulumi else "warning", "pulumi", detail, install["pulumi"])
+        yield Finding("error" if needs_pulumi else "warning", detail, install["pulumi"], "pulumi")
     yield check_ssh(_version("ssh", "-V"), install["ssh"])
     try:
         version = _version(ssm.find_plugin(), "--version")
     except HyperPodError:
         version = ""
     if version:
-        yield Check("ok", "ssm plugin", version)
+        yield Finding("ok", version, where="ssm plugin")
     else:
-        yield Check("error", "ssm plugin", f"{ssm.PLUGIN} is not installed, or does not start", install["plugin"])
+        yield Finding("error", f"{ssm.PLUGIN} is not installed, or does not start", install["plugin"], "ssm plugin")
 
 
-def check_ssh(version: str, install: str) -> Check:
+def check_ssh(version: str, install: str) -> Finding:
     oldest = "{}.{}".format(*openssh.OLDEST_VERSION)
     if not version:
-        return Check("error", "ssh", "not installed", install)
+        return Finding("error", "not installed", install, "ssh")
     if tuple(map(int, version.split(".")[:2])) < openssh.OLDEST_VERSION:
-        return Check("error", "ssh", f"OpenSSH {version} is older than {oldest}", f"{install}, on a newer system")
-    return Check("ok", "ssh", f"OpenSSH {version}")
+        return Finding("error", f"OpenSSH {version} is older than {oldest}", f"{install}, on a newer system", "ssh")
+    return Finding("ok", f"OpenSSH {version}", where="ssh")
 
 
-def _check_credentials(target: Target) -> Check:
+def _check_credentials(target: Target) -> Finding:
     try:
         aws = target.aws
     except HyperPodError:  # the cluster file is missing or broken, which is another check's to say
         aws = Aws(profile=target.profile)
     if not aws.region:  # they are the same in any
         aws = Aws("us-east-1", target.profile)
-    return Check("ok", "credentials", aws.identity["Arn"])
+    return Finding("ok", aws.identity["Arn"], where="credentials")
 
 
 def _version(*argv: str) -> str:
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
+        done = attempt(argv, timeout=30)
+    except (OSError, HyperPodError):
         return ""
-    found = re.search(r"\d+(\.\d+)+", done.stdout + done.stderr)
+    found = re.search(r"\d+(\.\d+)+", (done.stdout + done.stderr).decode(errors="replace"))
     return found[0] if found and not done.returncode else ""

@@ -1,12 +1,12 @@
-"""Getting an image from a registry onto the cluster, as an ordinary job."""
+"""Finding the image that `--image` means, and importing it from its registry, as an ordinary job, if need be."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hyperpod.errors import HyperPodError
-from hyperpod.images.reference import DOCKER_HUB, Reference, check_name
+from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.images.reference import DOCKER_HUB, Reference, check_name, parse_reference
 from hyperpod.images.store import Store, read_store
 from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.job import Job
@@ -105,3 +105,28 @@ def _advice(log: str, reference: Reference) -> str:
     if "error code: 40" in log:
         return "check the name; " + _LOGIN_ADVICE.get(reference.registry, "to log in, use enroot's .credentials file")
     return "the cause is in the lines above"
+
+
+def resolve_image(client: JobClient, image: str, dry_run: bool = False) -> str:
+    """The absolute path of its squashfs file. Pyxis would take anything else for a name on Docker Hub."""
+    found = _find(client, image)
+    return found if isinstance(found, str) else import_image(client, found, dry_run=dry_run)
+
+
+def future_path(client: JobClient, image: str) -> str:
+    """What `resolve_image` will return, without waiting for an import."""
+    if isinstance(found := _find(client, image), str):
+        return found
+    store = read_store(client)
+    return store.path_of(store.name_for(found))
+
+
+def _find(client: JobClient, image: str) -> str | Reference:
+    if image.startswith("/"):
+        return image
+    if not set(image) & set("/:#@"):  # a misspelt name must not run some stranger's image from Docker Hub
+        fix = f"see `hp image list`; for Docker Hub's image of that name, write {image}:latest"
+        return read_store(client).require(image, "give its absolute path" if image.endswith(".sqsh") else fix).path
+    if image.endswith(".sqsh") or image.startswith((".", "~")):
+        raise UsageError(f"{image} is a relative path", "give its absolute path on the cluster")
+    return parse_reference(image)

@@ -1,13 +1,12 @@
 """A shell in a container on a worker, whose changes may be kept as a new image."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from hyperpod.errors import HyperPodError
+from hyperpod.images.importing import resolve_image
 from hyperpod.images.reference import check_name
-from hyperpod.images.resolve import resolve_image
 from hyperpod.images.store import Store, read_store
 from hyperpod.jobs import directives
 from hyperpod.jobs.checks import check_job
@@ -59,21 +58,13 @@ def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool,
 
 
 def shell_command(
-    client: JobClient,
-    container: Container,
-    resources: JobSpec,
-    command: Sequence[str],
-    *,
-    tty: bool,
-    save: str | None = None,
-    overwrite: bool = False,
-    dry_run: bool = False,
+    client: JobClient, spec: JobSpec, tty: bool, save: str | None, overwrite: bool, dry_run: bool
 ) -> list[str]:
     """What to run on the cluster, with the user's terminal attached."""
-    spec = replace(resources, command=command or ["bash"], container=container)
+    assert spec.container
     check_job(spec)
     target = save and _save_target(read_store(client, not dry_run), save, client.connection.user, overwrite)
-    container = replace(container, image=resolve_image(client, container.image, dry_run))
+    container = replace(spec.container, image=resolve_image(client, spec.container.image, dry_run))
     if not target:
         return srun_command(spec, container, client.survey(), tty, None)
     _check_room(read_store(client), container.image)

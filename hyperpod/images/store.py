@@ -18,6 +18,11 @@ class Image(NamedTuple):
     owner: str
     reference: str | None  # None for one that was saved from a shell, and so exists nowhere else
 
+    @property
+    def origin(self) -> str:
+        registry = (self.reference or "saved").split("/")[0]
+        return "ECR" if ".dkr.ecr" in registry else registry
+
 
 class Store(NamedTuple):
     folder: str  # where this user's new images go

@@ -1,27 +1,24 @@
-"""Jobs, sweeps, pipelines and secrets. What only submitting needs is imported only then."""
-
-from __future__ import annotations
+"""Jobs, sweeps, pipelines and secrets."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from hyperpod.access.connection import DEFAULT_USER, connect
-from hyperpod.jobs.job import Job
+from hyperpod.access.connection import Connection
+from hyperpod.jobs import checks, plan, submission
+from hyperpod.jobs.job import Job, JobStatus
+from hyperpod.jobs.plan import sweep_folder
 from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
-from hyperpod.jobs.status import JobStatus
+from hyperpod.jobs.submission import Planner, read_survey, store_secret
+from hyperpod.jobs.survey import Survey
 from hyperpod.onnode.jobs import requests
 from hyperpod.onnode.jobs import secrets as stored
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 from hyperpod.progress import Say, quiet
 from hyperpod.target import Target
-
-if TYPE_CHECKING:
-    from hyperpod.jobs.submission import Planner
-    from hyperpod.jobs.survey import Survey
 
 
 class Configuration(NamedTuple):
@@ -35,23 +32,14 @@ class Configuration(NamedTuple):
 class JobClient:
     """One user's jobs on one cluster. A container's image is a path there; `Client` takes names and references too."""
 
-    def __init__(
-        self,
-        target: Target,
-        user: str = DEFAULT_USER,
-        identity: str | Path | None = None,
-        say: Say = quiet,
-    ) -> None:
-        self.target, self.say = target, say
-        self.connection = connect(target, user=user, identity=identity)
+    def __init__(self, target: Target, say: Say = quiet) -> None:
+        self.target, self.say, self.connection = target, say, Connection(target)
 
     def nodes(self) -> list[SlurmNode]:
         return self.connection.slurm.nodes()
 
     def survey(self) -> Survey:
-        from hyperpod.jobs.submission import fresh_survey
-
-        return fresh_survey(self.connection)
+        return read_survey(self.connection)
 
     def submit(self, spec: JobSpec) -> Job:
         """Queue a job. One that could never start is refused with a HyperPodError."""
@@ -67,14 +55,10 @@ class JobClient:
 
     def preview(self, work: JobSpec | Sweep | Pipeline) -> str:
         """The sbatch scripts that submitting would write."""
-        from hyperpod.jobs import submission
-
         notify = (work.job if isinstance(work, Sweep) else work).notify
         return submission.preview(self.connection, self._planner(work, dry_run=True), notify, self.say)
 
     def ledger(self, sweep: Sweep) -> list[Configuration]:
-        from hyperpod.jobs.plan import sweep_folder
-
         root = sweep_folder(sweep, self.survey())
         entries = self.connection.call(requests.read_ledger, folder=root)["configurations"]
         return [Configuration(**entry | {"folder": f"{root}/{entry['folder']}"}) for entry in entries]
@@ -102,8 +86,6 @@ class JobClient:
         return list(self.connection.call(stored.names))
 
     def set_secret(self, name: str, value: str) -> None:
-        from hyperpod.jobs.secrets import store_secret
-
         store_secret(self.connection, self.survey().secrets_folder, name, value, self.say)
 
     def remove_secret(self, name: str) -> None:
@@ -114,8 +96,6 @@ class JobClient:
         return str(self.connection.call(requests.read_text, path=path))
 
     def _submit(self, work: JobSpec | Sweep | Pipeline, keep_done: bool = False) -> list[Job]:
-        from hyperpod.jobs import submission
-
         whole = work.job if isinstance(work, Sweep) else work
         planner = self._planner(work, keep_done=keep_done)
         receipt = submission.submit(
@@ -126,8 +106,6 @@ class JobClient:
         return [Job(self.connection, job["id"], self.say, job["folder"]) for job in receipt["jobs"]]
 
     def _planner(self, work: JobSpec | Sweep | Pipeline, dry_run: bool = False, keep_done: bool = False) -> Planner:
-        from hyperpod.jobs import checks, plan
-
         if isinstance(work, Sweep):
             checks.check_sweep(work)
             return partial(plan.plan_sweep, replace(work, job=self._with_image(work.job, dry_run)), keep_done=keep_done)

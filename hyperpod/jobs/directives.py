@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from hyperpod.errors import UsageError
 from hyperpod.jobs.spec import JobSpec, Script
-from hyperpod.portable.slurm_formats import format_duration, parse_duration, parse_gpus
+from hyperpod.portable.slurm import format_duration, parse_duration, parse_gpus
 
 Directives = dict[str, str | None]
 

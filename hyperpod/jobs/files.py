@@ -11,6 +11,7 @@ from typing import Any
 
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import MOST_CONFIGURATIONS
+from hyperpod.jobs.render import launchers
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
 
 Keys = Mapping[str, Any]
@@ -94,8 +95,6 @@ def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
 
 def _hides_a_launcher(command: str | list[str], workdir: Path) -> bool:
     """As in `bash train.sh`, where train.sh calls srun: started on each node, it would train once for each."""
-    from hyperpod.jobs.render import launchers
-
     words = command.split() if isinstance(command, str) else command
     paths = (workdir / word for word in words if re.fullmatch(r"[\w./-]{1,200}\.(sh|bash|sbatch|slurm)", word))
     return any(launchers(JobSpec(path.read_text(errors="replace") or " ")) for path in paths if path.is_file())

@@ -10,7 +10,8 @@ from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import LOGIN_REASON
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm_formats import SlurmNode, format_duration, parse_duration
+from hyperpod.portable.slurm import SlurmNode, format_duration, parse_duration
+from hyperpod.wording import count_text
 
 
 class NeverStarts(HyperPodError):
@@ -161,9 +162,7 @@ def _candidates(name: str, nodes: list[SlurmNode], request: _Request, survey: Su
     )
     nodes = _with_enough(nodes, where, lambda n: n.memory_mib, request.memory, "MiB", "ask for less --memory", survey)
     if len(nodes) < request.nodes:
-        message = (
-            f"the job needs {request.nodes} node{'s' * (request.nodes > 1)}, but {where} has {len(nodes)} that fit"
-        )
+        message = f"the job needs {count_text(request.nodes, 'node')}, but {where} has {len(nodes)} that fit"
         raise _never(message, "ask for fewer nodes, allow more, or add some with `hp scale`", survey)
     return _of_one_type(nodes, request, survey)
 

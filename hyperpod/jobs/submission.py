@@ -1,76 +1,59 @@
-"""Getting a plan to the cluster: in one round trip, and once only.
-
-The plan is made against the survey that the cluster last sent. The cluster carries it out if that survey still holds,
-and otherwise answers with a new one.
-"""
+"""Getting a plan to the cluster, once only; and the secrets that it needs, which travel on SSH's stdin."""
 
 import base64
 import fcntl
-import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Refused
 from hyperpod.access.ssm import Unreachable, is_outage
-from hyperpod.aws.cluster import describe_cluster
-from hyperpod.errors import HyperPodError
-from hyperpod.files import write_file
+from hyperpod.aws.cluster import require_cluster
+from hyperpod.aws.errors import ignoring, is_denied
+from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.home import digest, folder
-from hyperpod.jobs.checks import WEBHOOK
+from hyperpod.jobs.checks import WEBHOOK, check_variable
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Plan, PlanContext, webhook_secret
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import new_stamp
-from hyperpod.onnode.jobs import survey as on_node
-from hyperpod.onnode.jobs.submit import submit as carry_out
+from hyperpod.onnode.jobs import secrets as stored
+from hyperpod.onnode.jobs import submit as on_node
 from hyperpod.progress import Progress, Say, note
+from hyperpod.storage import live_links
 from hyperpod.waiting import retry
 
 Planner = Callable[[PlanContext], Plan]
 LARGEST_INLINE = 1 << 20  # SSM carries 0.6 MiB a second; more goes through S3
 RESEND_PAUSES = (0.2, 1, 3)
 UNCONFIRMED_SECONDS = 3600
+LONGEST = 64 * 1024
 
 
-def _local(connection: Connection, name: str) -> Path:
-    return folder("jobs") / f"{connection.roster.cluster_id}-{connection.user}-{name}"
+def read_survey(connection: Connection) -> Survey:
+    return Survey.from_reply(connection.call(on_node.survey))
 
 
-def _keep(connection: Connection, reply: dict[str, Any]) -> Survey:
-    write_file(_local(connection, "survey.json"), json.dumps(reply))
-    return Survey.from_reply(reply)
-
-
-def fresh_survey(connection: Connection) -> Survey:
-    return _keep(connection, connection.call(on_node.survey))
-
-
-def _kept_survey(connection: Connection) -> Survey | None:
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return Survey.from_reply(json.loads(_local(connection, "survey.json").read_bytes()))
-    return None
+def _plan(connection: Connection, planner: Planner, stamp: str, survey: Survey) -> Plan:
+    """When nodes are short, AWS is asked whether a group is paused: the cluster itself cannot be sure."""
+    target = connection.target
+    with suppress(NeverStarts):
+        if not (plan := planner(PlanContext(survey, target.name, stamp))).waits_for_repair:
+            return plan
+    groups = require_cluster(target.aws, target.name, fresh=True).groups
+    empty = {group.name: group.type for group in groups if not group.wanted}
+    return planner(PlanContext(survey._replace(empty_groups=empty), target.name, stamp))
 
 
 def preview(connection: Connection, planner: Planner, notify: str | None, say: Say) -> str:
-    survey = fresh_survey(connection)
-    plan = _plan_afresh(connection, planner, new_stamp(), survey)
-    missing = [name for name in _missing_secrets(plan, survey) if name != _made_secret(notify)]
-    for text in (*plan.notes, *(f"there is no secret {name} yet" for name in missing)):
+    plan = _plan(connection, planner, new_stamp(), survey := read_survey(connection))
+    for text in (*plan.notes, *(f"there is no secret {name} yet" for name in _missing_secrets(plan, survey, notify))):
         note(say, text)
     return plan.scripts()
-
-
-def _made_secret(notify: str | None) -> str | None:
-    return webhook_secret(notify) if notify and WEBHOOK.fullmatch(notify) else None
-
-
-def _missing_secrets(plan: Plan, survey: Survey) -> list[str]:
-    return [name for name in dict.fromkeys(plan.secrets) if name not in survey.secrets]
 
 
 def submit(
@@ -82,55 +65,28 @@ def submit(
         from hyperpod.jobs.workdir import pack
 
         code = pack(workdir, say, notify if _made_secret(notify) else None)
-    same_work = _local(connection, "unconfirmed-" + digest(work, notify, len(code), code[-8:]))  # gzip ends in a CRC
-    survey, payload = _kept_survey(connection), None
-    with _marker(same_work, say) as marker:
-        stamp = marker.suffix[1:]
-        for _ in range(5):
-            plan, survey = _make_plan(connection, planner, stamp, survey, notify, say)
-            payload = payload or _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
-            reply = _send(connection, {"plan": vars(plan), "digest": survey.digest, **payload}, marker)
-            if "receipt" in reply:
-                for text in plan.notes:
-                    note(say, text)
-                return reply["receipt"]
-            survey = _keep(connection, reply["survey"])
-    raise HyperPodError("the cluster's nodes kept changing, and nothing was submitted", "try again in a minute")
-
-
-def _make_plan(
-    connection: Connection, planner: Planner, stamp: str, kept: Survey | None, notify: str | None, say: Say
-) -> tuple[Plan, Survey]:
-    if kept:
-        with suppress(HyperPodError):  # nothing is refused on the word of an old survey
-            plan = planner(PlanContext(kept, connection.target.name, stamp))
-            if not plan.waits_for_repair and not _missing_secrets(plan, kept):
-                return plan, kept
-    survey = fresh_survey(connection)
-    plan = _plan_afresh(connection, planner, stamp, survey)
-    missing = _missing_secrets(plan, survey)
-    for name in missing:
-        if name != _made_secret(notify):
+    same = digest(work, notify, len(code), code[-8:])  # gzip ends in a CRC
+    with _marker(
+        folder("jobs") / f"{connection.roster.cluster_id}-{connection.user}-unconfirmed-{same}", say
+    ) as marker:
+        plan = _plan(connection, planner, stamp := marker.suffix[1:], survey := read_survey(connection))
+        for name in _missing_secrets(plan, survey, notify):
             raise HyperPodError(f"there is no secret {name}", f"run `hp secret set {name}`")
-    if missing and notify:
-        from hyperpod.jobs.secrets import store_secret
+        if notify and (webhook := _made_secret(notify)) and webhook not in survey.secrets:
+            store_secret(connection, survey.secrets_folder, webhook, notify, say)
+        payload = _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
+        receipt = _send(connection, {"plan": vars(plan), **payload}, marker)
+    for text in plan.notes:
+        note(say, text)
+    return receipt
 
-        store_secret(connection, survey.secrets_folder, missing[0], notify, say)
-        survey = fresh_survey(connection)
-    return plan, survey
+
+def _made_secret(notify: str | None) -> str | None:
+    return webhook_secret(notify) if notify and WEBHOOK.fullmatch(notify) else None
 
 
-def _plan_afresh(connection: Connection, planner: Planner, stamp: str, survey: Survey) -> Plan:
-    """When nodes are short, AWS is asked whether a group is paused: the cluster itself cannot be sure."""
-    target = connection.target
-    with suppress(NeverStarts):
-        if not (plan := planner(PlanContext(survey, target.name, stamp))).waits_for_repair:
-            return plan
-    groups = describe_cluster(target.aws, target.name)["InstanceGroups"]
-    empty = {
-        group["InstanceGroupName"]: group.get("InstanceType", "") for group in groups if not group.get("TargetCount")
-    }
-    return planner(PlanContext(survey._replace(empty_groups=empty), target.name, stamp))
+def _missing_secrets(plan: Plan, survey: Survey, notify: str | None) -> list[str]:
+    return [name for name in dict.fromkeys(plan.secrets) if name not in (*survey.secrets, _made_secret(notify))]
 
 
 def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:
@@ -157,7 +113,7 @@ def _send(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
 
 def _ask_and_settle(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
     try:
-        reply = connection.call(carry_out, **request)
+        reply = connection.call(on_node.submit, **request)
     except Refused:
         marker.write_text("")
         raise
@@ -188,3 +144,25 @@ def _marker(same_work: Path, say: Say) -> Iterator[Path]:
         finally:
             if not path.stat().st_size:
                 path.unlink()
+
+
+def store_secret(connection: Connection, folder: str, name: str, value: str, say: Say) -> None:
+    check_variable(name, "a secret")
+    if not value or "\0" in value or len(value) > LONGEST:
+        raise UsageError(f"a secret is text of 1 to {LONGEST:,} characters, without NUL")
+    for link in _linked_paths(connection, say):
+        if PurePosixPath(folder).is_relative_to(link):
+            raise HyperPodError(
+                f"secrets are kept in {folder}, and {link} is linked to S3, so they would reach the bucket",
+                "link narrower folders, such as /dataset and /results",
+            )
+    connection.call(stored.store, name=name, value=value)
+
+
+def _linked_paths(connection: Connection, say: Say) -> list[str]:
+    with ignoring(is_denied):
+        return [link.path for link in live_links(connection.target) if link.export or link.problem]
+    # Someone who may only log in cannot ask FSx. A cluster file that links a home is refused when it is read.
+    if connection.target.config is None:
+        note(say, "you may not list this cluster's S3 links, so check that none covers your home folder")
+    return []

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hyperpod.config.instances import InstanceFacts, instance_facts
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 
 
 class Partition(NamedTuple):
@@ -13,7 +13,7 @@ class Partition(NamedTuple):
 
 
 class Survey(NamedTuple):
-    nodes: Sequence[SlurmNode]  # every usable one reads "idle": Client.nodes has the live states
+    nodes: Sequence[SlurmNode]
     partitions: Mapping[str, Partition]
     default_partition: str | None
     instance_types: Mapping[str, str]  # by node
@@ -22,7 +22,6 @@ class Survey(NamedTuple):
     shared: str
     secrets_folder: str
     secrets: Sequence[str]
-    digest: int
     empty_groups: Mapping[str, str] = {}  # their instance types; from AWS, and only when nodes are short
 
     @classmethod

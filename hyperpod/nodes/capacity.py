@@ -7,48 +7,48 @@ from datetime import UTC, datetime
 from hyperpod.access.connection import with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
-from hyperpod.aws.cluster import SETTLE_SECONDS, UNDER_WAY, Description, describe_cluster, list_nodes
+from hyperpod.aws.cluster import UNDER_WAY, list_nodes, require_cluster, watch
+from hyperpod.aws.errors import error_code
 from hyperpod.aws.session import Aws
+from hyperpod.diagnosis.failure import explain_failure
 from hyperpod.errors import HyperPodError
-from hyperpod.lifecycle_scripts.resize import resize_request, target_counts
+from hyperpod.lifecycle_scripts.resize import resize_request
 from hyperpod.nodes.occupancy import Occupancy, choose_nodes, drain, evict, read_occupancy, undrain
-from hyperpod.progress import Say
+from hyperpod.portable.batches import batched
+from hyperpod.progress import Say, quiet
 from hyperpod.target import Target
 from hyperpod.waiting import polls
+from hyperpod.wording import count_text, first_few
 
 _LAG_SECONDS = 10  # for which DescribeCluster may still show the state from before an update
 _BATCH = 99
 _ROUNDS = 4
 
 
-def set_counts(aws: Aws, description: Description, counts: Mapping[str, int]) -> None:
+def set_counts(target: Target, counts: Mapping[str, int]) -> None:
     """Ask for these counts and change nothing else. Where a group shrinks, AWS picks the victims at random."""
-    if not counts.items() <= target_counts(description).items():
-        aws.client("sagemaker").update_cluster(**resize_request(description, counts))
+    cluster = require_cluster(target.aws, target.name, fresh=True)
+    if not counts.items() <= cluster.counts.items():
+        target.aws.client("sagemaker").update_cluster(**resize_request(cluster.description, counts))
 
 
-def wait_until_settled(aws: Aws, arn: str, counts: Mapping[str, int], say: Say | None = None) -> Description:
+def wait_until_settled(target: Target, counts: Mapping[str, int], say: Say = quiet) -> None:
     """Wait until the groups have these counts. A failed update also ends InService, with the old ones."""
-    began, moved, announced = datetime.now(UTC), False, ""
-    for waited in polls(SETTLE_SECONDS, "the cluster to reach its new size", "see `hp status`"):
-        description = describe_cluster(aws, arn)
-        status, targets = description["ClusterStatus"], target_counts(description)
-        current = {group["InstanceGroupName"]: group.get("CurrentCount", 0) for group in description["InstanceGroups"]}
-        accepted = all(targets.get(name, 0) == count for name, count in counts.items())
-        if status == "InService" and accepted and all(current.get(name, 0) == n for name, n in counts.items()):
-            return description
-        moved |= status in UNDER_WAY
+    began, moved = datetime.now(UTC), False
+    for waited, cluster in watch(lambda: require_cluster(target.aws, target.name, fresh=True), say):
+        assert cluster
+        if cluster.status in UNDER_WAY:
+            moved = True
+            continue
+        current = {group.name: group.nodes for group in cluster.groups}
+        accepted = all(cluster.counts.get(name, 0) == count for name, count in counts.items())
+        if cluster.status == "InService" and accepted and all(current.get(name, 0) == n for name, n in counts.items()):
+            return
         # In continuous mode, and while nodes shut down, the cluster is InService before the counts are right.
         short = any(current.get(name, 0) < count for name, count in counts.items())
-        filling = accepted and (not short or description.get("NodeProvisioningMode") == "Continuous")
-        if status not in UNDER_WAY and (status != "InService" or (not filling and (moved or waited > _LAG_SECONDS))):
-            break
-        progress = ", ".join(f"{name} has {current.get(name, 0)} (target {count})" for name, count in counts.items())
-        if say and (line := f"The cluster is {status}{': ' if progress else ''}{progress}") != announced:
-            say(announced := line)
-    from hyperpod.diagnosis.failure import explain_failure
-
-    raise explain_failure(aws, description, since=began)
+        filling = accepted and (not short or cluster.description.get("NodeProvisioningMode") == "Continuous")
+        if cluster.status != "InService" or (not filling and (moved or waited > _LAG_SECONDS)):
+            raise explain_failure(target.aws, cluster, since=began)
 
 
 def check_release(
@@ -68,7 +68,6 @@ def check_release(
 
 def release_idle_nodes(target: Target, counts: Mapping[str, int], say: Say, force: bool = False) -> None:
     """Shrink groups to these counts by removing nodes that are idle, and wait until they are gone."""
-    aws, arn = target.aws, describe_cluster(target.aws, target.name)["ClusterArn"]
     refused: dict[str, str] = {}
     for _ in range(_ROUNDS):
         nodes, occupancy = check_release(target, counts, force, list(refused))
@@ -81,7 +80,7 @@ def release_idle_nodes(target: Target, counts: Mapping[str, int], say: Say, forc
                 continue
             evict(target, nodes, occupancy)
             say(f"Removing {describe_nodes(nodes)}")
-            failed = _remove(aws, arn, nodes, counts, staying, say)
+            failed = _remove(target, nodes, counts, staying, say)
         if not failed:
             break
         refused |= failed
@@ -89,16 +88,15 @@ def release_idle_nodes(target: Target, counts: Mapping[str, int], say: Say, forc
         why = "; ".join(f"{node}: {reason}" for node, reason in refused.items()) or "jobs kept starting on them"
         raise HyperPodError(f"could not remove the nodes: {why}", "see `hp nodes`, then try again")
     # Nodes that AWS had yet to find are in no listing, and are cancelled by the count alone.
-    description = describe_cluster(aws, arn)
-    lower = {name: counts[name] for name, now in target_counts(description).items() if now > counts.get(name, now)}
-    set_counts(aws, description, lower)
-    wait_until_settled(aws, arn, lower, say)
+    asked = require_cluster(target.aws, target.name, fresh=True).counts
+    lower = {name: counts[name] for name, now in asked.items() if now > counts.get(name, now)}
+    set_counts(target, lower)
+    wait_until_settled(target, lower, say)
     look_up(target)  # so that logins stop trying the nodes that are gone
 
 
 def describe_nodes(nodes: Sequence[Node]) -> str:
-    names = ", ".join(node.hostname or node.instance_id for node in nodes[:5])
-    return f"{len(nodes)} node{'s' * (len(nodes) != 1)}: {names}{', ...' * (len(nodes) > 5)}"
+    return f"{count_text(len(nodes), 'node')}: {first_few([node.hostname or node.instance_id for node in nodes], 5)}"
 
 
 @contextmanager
@@ -115,29 +113,29 @@ def _drained(target: Target, nodes: list[Node], occupancy: Occupancy) -> Iterato
 
 
 def _remove(
-    aws: Aws, arn: str, nodes: list[Node], counts: Mapping[str, int], staying: set[Node], say: Say
+    target: Target, nodes: list[Node], counts: Mapping[str, int], staying: set[Node], say: Say
 ) -> dict[str, str]:
     """Returns AWS's reason for each node that it would not remove."""
-    refused: dict[str, str] = {}
+    aws, arn, refused = target.aws, require_cluster(target.aws, target.name).arn, dict[str, str]()
     singly = [node for node in nodes if counts[node.group]]
     # Emptying a group leaves AWS no choice of victims, and takes one call however large it is.
     if emptied := {node.group: 0 for node in nodes if not counts[node.group]}:
-        set_counts(aws, describe_cluster(aws, arn), emptied)
+        set_counts(target, emptied)
         staying.intersection_update(singly)
         try:
-            wait_until_settled(aws, arn, emptied, say)
+            wait_until_settled(target, emptied, say)
         except HyperPodError:
             staying.update(nodes)
             raise
-    for start in range(0, len(singly), _BATCH):
-        batch = {node.instance_id: node for node in singly[start : start + _BATCH]}
+    for some in batched(singly, _BATCH):
+        batch = {node.instance_id: node for node in some}
         failed = _delete_nodes(aws, arn, list(batch))
         going = batch.keys() - failed.keys()
         staying.difference_update(batch[instance] for instance in going)
         refused |= failed
         for _ in polls(3600, "the nodes to shut down", "see `hp nodes`"):
             gone = not going & {node.get("InstanceId") for node in list_nodes(aws, arn)}
-            wait_until_settled(aws, arn, {}, say)
+            wait_until_settled(target, {}, say)
             if gone:
                 break
     return refused
@@ -148,7 +146,7 @@ def _delete_nodes(aws: Aws, arn: str, instances: list[str]) -> dict[str, str]:
     try:
         reply = sagemaker.batch_delete_cluster_nodes(ClusterName=arn, NodeIds=instances)
     except sagemaker.exceptions.ClientError as error:
-        if error.response["Error"]["Code"] != "ValidationException":  # which is how AWS refuses all of them
+        if error_code(error) != "ValidationException":  # which is how AWS refuses all of them
             raise
         return dict.fromkeys(instances, error.response["Error"]["Message"])
     return {node["NodeId"]: node["Message"] for node in reply.get("Failed", ()) if node["Code"] != "NodeIdNotFound"}

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.access.fanout import run_on_nodes
 from hyperpod.access.roster import Node
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import idle
 from hyperpod.names import READINESS_JOB
-from hyperpod.portable.slurm import Slurm
-from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
+from hyperpod.portable.slurm import Slurm, SlurmJob, SlurmNode
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 
@@ -90,4 +89,4 @@ def undrain(target: Target, nodes: Iterable[Node]) -> None:
 
 
 def _slurm(target: Target) -> Slurm:
-    return connect(target, "controller").slurm_as_root
+    return Connection(target, "controller").slurm_as_root

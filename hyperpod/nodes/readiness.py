@@ -4,14 +4,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hyperpod import names
-from hyperpod.access.connection import Connection, connect
+from hyperpod.access.connection import Connection
 from hyperpod.access.lookup import look_up
 from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError
+from hyperpod.names import READINESS_JOB
 from hyperpod.nodes.node_setup import Status, read_statuses
-from hyperpod.nodes.trial import run_trial
-from hyperpod.portable.slurm import SlurmError
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable import hostlist
+from hyperpod.portable.slurm import SlurmError, SlurmNode
+from hyperpod.programs import complaint
 from hyperpod.progress import Say, unrepeated, warn
 from hyperpod.storage import live_links
 from hyperpod.target import Target
@@ -53,7 +54,7 @@ def prove_ready(target: Target, say: Say) -> int:
         if link.problem:
             raise HyperPodError(f"the link of {link.path} to {link.url} is {link.problem}", _BILLING)
     hostnames = _running_workers(target, say)
-    connection = connect(target, "controller")
+    connection = Connection(target, "controller")
     workers = _wait_for_slurm(connection, hostnames, say)
     for node in workers.unusable:
         warn(say, f"{node.name} takes no jobs: it is {node.state} ({node.reason})")
@@ -113,3 +114,23 @@ def _run_job(connection: Connection, idle: list[SlurmNode]) -> None:
     for partition, nodes in by_partition.items():
         if said := run_trial(connection, partition, nodes, _PROBE):
             raise HyperPodError(f"a test job on partition {partition} failed:\n{said}", _BILLING)
+
+
+def run_trial(controller: Connection, partition: str, nodes: Sequence[str], check: str, *options: str) -> str | None:
+    """Run a line of shell on each node. Returns what went wrong; None if someone's job took a node first."""
+    place = [
+        f"--partition={partition}",
+        f"--nodelist={hostlist.compress(nodes)}",
+        f"--nodes={len(nodes)}",
+        "--chdir=/tmp",
+    ]
+    limits = [f"--job-name={READINESS_JOB}", "--time=10", "--immediate=60"]
+    argv = ["srun", *place, *limits, *options, "sh", "-c", f"echo started; {check}"]
+    done = controller.run(argv, check=False, timeout=700)
+    if not done.returncode:
+        return ""
+    if not done.stdout:
+        taken = {name for job in controller.slurm.active() if job.name != READINESS_JOB for name in job.hosts}
+        if taken.intersection(nodes):
+            return None
+    return "\n".join(complaint(done).splitlines()[:8])

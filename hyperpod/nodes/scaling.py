@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hyperpod.access.lookup import look_up
-from hyperpod.aws.cluster import Description, cluster_tags, describe_cluster, find_cluster
+from hyperpod.aws.cluster import cluster_tags, find_cluster, require_cluster
 from hyperpod.config.edit import with_count
 from hyperpod.config.load import check_text
 from hyperpod.config.model import Group
 from hyperpod.errors import HyperPodError, UsageError, refuse_errors
 from hyperpod.files import write_file
-from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts, target_counts
+from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts
 from hyperpod.names import PAUSED_TAG
 from hyperpod.nodes import capacity
 from hyperpod.nodes.occupancy import undrain
@@ -21,19 +22,11 @@ from hyperpod.target import Target
 from hyperpod.wording import closest
 
 
-@dataclass(frozen=True)
-class Live:
-    description: Description
+class Current(NamedTuple):
+    arn: str
+    counts: dict[str, int]
     roles: Mapping[str, str]
     pause: str | None  # the record of a pause
-
-    @property
-    def arn(self) -> str:
-        return str(self.description["ClusterArn"])
-
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(target_counts(self.description))
 
     @property
     def workers(self) -> list[str]:
@@ -42,7 +35,7 @@ class Live:
 
 @dataclass(frozen=True)
 class Resize:
-    live: Live | None  # None when only the file changes
+    live: Current | None  # None when only the file changes
     counts: Mapping[str, int] = field(default_factory=dict)
     pause: str | None = None  # the record that the cluster is to carry afterwards
     edit: tuple[str, int] | None = None  # a group's new count in the cluster file
@@ -68,8 +61,8 @@ def plan_scale(target: Target, group: str, count: int) -> Resize:
         _check_group(group, {known.name: known.role for known in config.groups}, count)
         edit = (group, count)
         _edited_file(target, *edit)
-        description = find_cluster(target.aws, target.name)
-        if description is None or group not in target_counts(description):
+        cluster = find_cluster(target.aws, target.name)
+        if cluster is None or group not in cluster.counts:
             return Resize(None, edit=edit, notes=(f"{group} is not deployed, so only the file changes; run `hp up`.",))
     live = _live(target)
     _check_group(group, live.roles, count)
@@ -111,11 +104,11 @@ def carry_out(target: Target, plan: Resize, say: Say, force: bool = False) -> No
         if plan.smaller:
             capacity.release_idle_nodes(target, plan.smaller, say, force)
         if plan.larger:
-            capacity.set_counts(target.aws, describe_cluster(target.aws, live.arn), plan.larger)
-            capacity.wait_until_settled(target.aws, live.arn, plan.larger, say)
+            capacity.set_counts(target, plan.larger)
+            capacity.wait_until_settled(target, plan.larger, say)
     except Exception:
         # Only what AWS has plainly not done is taken back: a lost connection proves nothing.
-        if target_counts(describe_cluster(target.aws, live.arn)) == live.counts:
+        if require_cluster(target.aws, target.name, fresh=True).counts == live.counts:
             _record_pause(target, live.arn, plan.pause, live.pause)
             if before:
                 _write_count(target, *before)
@@ -125,14 +118,14 @@ def carry_out(target: Target, plan: Resize, say: Say, force: bool = False) -> No
             undrain(target, look_up(target).nodes)
 
 
-def _live(target: Target) -> Live:
-    description = describe_cluster(target.aws, target.name)
-    if (status := description["ClusterStatus"]) != "InService":
+def _live(target: Target) -> Current:
+    cluster = require_cluster(target.aws, target.name)
+    if (status := cluster.status) != "InService":
         raise HyperPodError(f"cluster {target.name} is {status}", "try again when `hp status` shows InService")
     roles = look_up(target).roles
     if "controller" not in roles.values():
         raise HyperPodError(f"cannot tell which groups of {target.name} are workers", "see `hp doctor`")
-    return Live(description, roles, cluster_tags(target.aws, description["ClusterArn"]).get(PAUSED_TAG))
+    return Current(cluster.arn, cluster.counts, roles, cluster_tags(target.aws, cluster.arn).get(PAUSED_TAG))
 
 
 def _check_group(group: str, roles: Mapping[str, str], count: int) -> None:
@@ -144,7 +137,7 @@ def _check_group(group: str, roles: Mapping[str, str], count: int) -> None:
         raise UsageError(f"{group} is the controller, which cannot scale to {count}", "see `hp pause` and `hp down`")
 
 
-def _before_pause(target: Target, live: Live) -> dict[str, int]:
+def _before_pause(target: Target, live: Current) -> dict[str, int]:
     """The file knows best, since `up` goes by it; the record serves where there is no file."""
     written = {group.name: group.count for group in target.config.workers} if target.config else {}
     counts = recorded_counts(live.pause or "", live.workers) | written
@@ -158,11 +151,8 @@ def _within_limits(target: Target, plan: Resize) -> Resize:
     counts = plan.live.counts | dict(plan.counts)
     written = {group.name: group for group in target.config.groups}
     groups = []  # what will bill is the live cluster, whatever edits of the file are yet to be applied
-    for live in plan.live.description["InstanceGroups"]:
-        name = live["InstanceGroupName"]
-        groups.append(
-            replace(written.get(name, Group(name, "worker", "")), type=live["InstanceType"], count=counts[name])
-        )
+    for name, kind, *_ in require_cluster(target.aws, target.name).groups:
+        groups.append(replace(written.get(name, Group(name, "worker", "")), type=kind, count=counts[name]))
     findings = preflight(target.aws, replace(target.config, groups=tuple(groups)))
     return replace(plan, notes=(*plan.notes, *refuse_errors(findings)))
 
@@ -170,7 +160,7 @@ def _within_limits(target: Target, plan: Resize) -> Resize:
 def _record_pause(target: Target, arn: str, old: str | None, new: str | None) -> None:
     if new is None and old is not None:
         target.aws.client("sagemaker").delete_tags(ResourceArn=arn, TagKeys=[PAUSED_TAG])
-    elif new != old:
+    elif new is not None and new != old:
         target.aws.client("sagemaker").add_tags(ResourceArn=arn, Tags=[{"Key": PAUSED_TAG, "Value": new}])
 
 

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from hyperpod.access.connection import connect, with_hostnames
+from hyperpod.access.connection import Connection, with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node, Roster
 from hyperpod.errors import HyperPodError
-from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
+from hyperpod.portable.batches import batched
+from hyperpod.portable.slurm import SlurmJob, SlurmNode
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 
@@ -80,7 +81,7 @@ def view_nodes(target: Target) -> NodeTable:
     roster = look_up(target)
     try:
         roster = with_hostnames(target, roster)
-        slurm = connect(target, "controller").slurm
+        slurm = Connection(target, "controller").slurm
         return NodeTable(roster, join(roster.nodes, slurm.nodes(), slurm.active()))
     except HyperPodError as error:
         return NodeTable(roster, join(roster.nodes, (), ()), error)
@@ -135,15 +136,16 @@ def plan_restart(view: NodeTable, selectors: Sequence[str], action: Restart, for
 
 def restart(target: Target, roster: Roster, nodes: Sequence[Node], action: Restart) -> None:
     """Returns once AWS has accepted. It reports a node that it refuses inside a successful reply."""
-    call = getattr(target.aws.client("sagemaker"), f"batch_{action}_cluster_nodes")
+    sagemaker = target.aws.client("sagemaker")
+    call = sagemaker.batch_replace_cluster_nodes if action == "replace" else sagemaker.batch_reboot_cluster_nodes
     labels = {node.instance_id: node.label for node in nodes}
-    ids, refused = list(labels), []
-    for start in range(0, len(ids), _BATCH):
-        refused += call(ClusterName=roster.arn, NodeIds=ids[start : start + _BATCH]).get("Failed", ())
+    refused = [
+        item for ids in batched(labels, _BATCH) for item in call(ClusterName=roster.arn, NodeIds=ids).get("Failed", ())
+    ]
     look_up(target)  # so that the next login asks again
     if refused:
         lines = [f"  {labels[item['NodeId']]}: {item.get('Message') or item['ErrorCode']}" for item in refused]
-        head = f"AWS refused to {action} {len(refused)} of {len(ids)} nodes:"
+        head = f"AWS refused to {action} {len(refused)} of {len(labels)} nodes:"
         raise HyperPodError("\n".join([head, *lines]), "`hp nodes` shows their state")
 
 

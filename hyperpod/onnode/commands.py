@@ -49,7 +49,7 @@ def main() -> None:
 
             import_image(options.request)
         elif options.command == "save":
-            from hyperpod.onnode.save.background import work
+            from hyperpod.onnode.save.launch import work
 
             work()
         else:

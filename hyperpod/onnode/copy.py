@@ -28,7 +28,7 @@ from hyperpod.files import create, replacing
 from hyperpod.onnode.channel import emit, fed
 from hyperpod.onnode.save.tree import holds_data
 from hyperpod.portable.batches import in_order
-from hyperpod.portable.s3url import is_path
+from hyperpod.portable.s3 import is_path
 from hyperpod.waiting import retry
 
 PART = 8 * 2**20

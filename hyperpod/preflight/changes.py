@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from hyperpod.aws.cluster import Description
+from hyperpod.aws import shapes
+from hyperpod.aws.cluster import LiveCluster, LiveGroup
+from hyperpod.aws.fsx import failure_of
 from hyperpod.config.model import Cluster, Group
 from hyperpod.errors import Finding
 
@@ -51,17 +52,15 @@ class Existing:
     """What exists under the cluster's name."""
 
     zone: str | None = None
-    cluster: Description | None = None
+    cluster: LiveCluster | None = None
     paused: bool = False
-    file_system: Mapping[str, Any] | None = None
+    file_system: shapes.fsx.FileSystemTypeDef | None = None
     links: Mapping[str, str] = field(default_factory=dict)  # ours: S3 URL by path from the file system's root
 
     @property
-    def groups(self) -> dict[str, dict[str, Any]]:
-        """Those of a cluster that `up` would update; a failed one is made anew."""
-        if self.cluster is None or self.cluster["ClusterStatus"] in ("Failed", "Deleting"):
-            return {}
-        return {group["InstanceGroupName"]: group for group in self.cluster["InstanceGroups"]}
+    def groups(self) -> dict[str, LiveGroup]:
+        """Those of a cluster that `up` would update."""
+        return {group.name: group for group in self.cluster.groups} if self.cluster and self.cluster.is_alive else {}
 
 
 def check_changes(cluster: Cluster, live: Existing) -> Iterator[Finding]:
@@ -77,9 +76,9 @@ def check_changes(cluster: Cluster, live: Existing) -> Iterator[Finding]:
             yield Finding.error(f"AWS adds no group without nodes, as {group.name} is", fix, f"groups[{index}].count")
 
 
-def _check_file_system(cluster: Cluster, live: Mapping[str, Any]) -> Iterator[Finding]:
+def _check_file_system(cluster: Cluster, live: shapes.fsx.FileSystemTypeDef) -> Iterator[Finding]:
     if live["Lifecycle"] == "FAILED":
-        reason = live.get("FailureDetails", {}).get("Message", "no reason given")
+        reason = failure_of(live) or "no reason given"
         yield Finding.error(f"file system {live['FileSystemId']} has failed: {reason}", "run `hp down`, then `hp up`")
     elif live["Lifecycle"] != "DELETING" and cluster.fsx.size_gib < live["StorageCapacity"]:
         message = (
@@ -88,12 +87,15 @@ def _check_file_system(cluster: Cluster, live: Mapping[str, Any]) -> Iterator[Fi
         yield Finding.error(message, ON_PURPOSE, "fsx.size_gib")
 
 
-def _check_group(group: Group, live: Mapping[str, Any], where: str) -> Iterator[Finding]:
+def _check_group(group: Group, live: LiveGroup, where: str) -> Iterator[Finding]:
     fix = ON_PURPOSE if group.role == "controller" else _rename(group.name)
-    fixed = {"type": (group.type, "InstanceType"), "threads_per_core": (group.threads_per_core, "ThreadsPerCore")}
-    for key, (wanted, field_name) in fixed.items():
-        if wanted and live.get(field_name, wanted) != wanted:
-            message = f"AWS cannot change the {key} of group {group.name} from {live[field_name]} to {wanted}"
+    threads = group.threads_per_core, live.details.get("ThreadsPerCore")
+    for key, (wanted, has) in {
+        "type": (group.type, live.details.get("InstanceType")),
+        "threads_per_core": threads,
+    }.items():
+        if wanted and has and has != wanted:
+            message = f"AWS cannot change the {key} of group {group.name} from {has} to {wanted}"
             yield Finding.error(message, fix, f"{where}.{key}")
 
 
@@ -105,5 +107,5 @@ def dropped_links(cluster: Cluster, live: Existing, data_bucket: str) -> list[st
 
 def added_links(cluster: Cluster, live: Existing, data_bucket: str) -> dict[str, str]:
     """The URL of each link that is new to a running cluster, by path."""
-    running = live.cluster is not None and live.cluster["ClusterStatus"] == "InService"
+    running = live.cluster is not None and live.cluster.status == "InService"
     return {link.path: link.url(data_bucket) for link in cluster.fsx.links if running and link.path not in live.links}

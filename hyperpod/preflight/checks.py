@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from hyperpod.aws.explain import explain_or_raise
+from hyperpod.aws.errors import as_finding, explain_or_raise
 from hyperpod.aws.inventory import take_inventory
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, if_exists
 from hyperpod.config.model import Cluster
 from hyperpod.cost.estimate import (
     BILLING_KINDS,
@@ -38,8 +38,7 @@ def preflight(aws: Aws, cluster: Cluster, zone: str | None = None, paused: bool 
     try:
         _ = aws.account
     except Exception as error:
-        known = explain_or_raise(error)
-        return [Finding.error(known.message, known.fix), Finding("not run", "every other check that asks AWS")]
+        return [as_finding(error), Finding("not run", "every other check that asks AWS")]
     checks = dict(CHECKS)
     for index, link in enumerate(cluster.fsx.links):
         if link.s3:
@@ -57,7 +56,7 @@ def _run(account: Account, subject: str, check: Check) -> list[Finding]:
     except FindingsError as error:
         found += error.findings
     except HyperPodError as error:
-        found.append(Finding.error(error.message, error.fix))
+        found.append(as_finding(error))
     except Exception as error:
         known = explain_or_raise(error)
         found.append(Finding("not run", f"the check of {subject}: {known.message}", known.fix))
@@ -66,10 +65,10 @@ def _run(account: Account, subject: str, check: Check) -> list[Finding]:
 
 def check_training_plans(account: Account) -> Iterator[Finding]:
     for index, group in enumerate(account.cluster.groups):
-        if not group.training_plan or group.name not in account.added_nodes():
+        if not group.training_plan or group.name not in account.added_nodes:
             continue
         name, where = group.training_plan.rpartition("/")[2], f"groups[{index}].training_plan"
-        if (plan := account.plans()[group.training_plan]) is None:
+        if (plan := account.plan(group.training_plan)) is None:
             yield Finding.error(f"there is no training plan {name}", "see `aws sagemaker list-training-plans`", where)
             continue
         types = {capacity["InstanceType"] for capacity in plan.get("ReservedCapacitySummaries", ())}
@@ -93,9 +92,7 @@ def check_training_plans(account: Account) -> Iterator[Finding]:
 def check_ldap_secret(account: Account) -> Iterator[Finding]:
     if ldap := account.cluster.ldap:
         client = account.aws.client("secretsmanager", ldap.bind_secret.split(":")[3])
-        try:
-            client.describe_secret(SecretId=ldap.bind_secret)
-        except client.exceptions.ResourceNotFoundException:
+        if not if_exists(client.describe_secret, SecretId=ldap.bind_secret):
             fix = "see `aws secretsmanager list-secrets`"
             yield Finding.error(f"there is no secret {ldap.bind_secret}", fix, "ldap.bind_secret")
 
@@ -112,13 +109,13 @@ def check_cost(account: Account) -> Iterator[Finding]:
 def _paid_for(account: Account) -> list[Item]:
     """Not being able to see what runs must not lift the limit, so then everything counts as new."""
     try:
-        if (running := account.running()) is None:
+        if (running := account.running) is None:
             return []
         found = take_inventory(account.aws, account.cluster.name, kinds=BILLING_KINDS).resources
     except Exception as error:
         explain_or_raise(error)
         return []
-    return [*cluster_items(running), *(item for r in found for item in resource_items(r.kind, r.item))]
+    return [*cluster_items(running), *(item for r in found for item in resource_items(r))]
 
 
 CHECKS: dict[str, Check] = {

@@ -8,14 +8,15 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from hyperpod.aws.cache import Cache
-from hyperpod.aws.cluster import Description, find_cluster
-from hyperpod.aws.session import Aws, error_code
+from hyperpod.aws import shapes
+from hyperpod.aws.cluster import LiveCluster, find_cluster, list_clusters
+from hyperpod.aws.errors import ignoring, is_missing
+from hyperpod.aws.network import list_interfaces
+from hyperpod.aws.session import Aws, pages
 from hyperpod.config.model import Cluster
-from hyperpod.config.subnets import addresses_per_node
-from hyperpod.cost.estimate import node_count
 from hyperpod.errors import Finding
-from hyperpod.preflight.account import Account, Record
+from hyperpod.home import Cache
+from hyperpod.preflight.account import Account
 
 PER_CLUSTER = "Maximum number instances allowed per SageMaker HyperPod cluster"
 TOTAL = "Total number of instances allowed across SageMaker HyperPod clusters"
@@ -47,26 +48,26 @@ def needs(cluster: Cluster, growing: Collection[str]) -> list[Need]:
     return list(found.values())
 
 
-def usage(descriptions: Iterable[Description]) -> Counter[str]:
+def usage(clusters: Iterable[LiveCluster | None]) -> Counter[str]:
     used: Counter[str] = Counter()
-    for description in descriptions:
-        for group in description["InstanceGroups"]:
-            used[TOTAL] += (count := node_count(description, group))
-            if "TrainingPlanArn" not in group and "Spot" not in group.get("CapacityRequirements", {}):
-                used[type_quota(group.get("InstanceType", ""))] += count
+    for group in (group for cluster in clusters if cluster for group in cluster.groups):
+        used[TOTAL] += group.billed
+        if "TrainingPlanArn" not in group.details and not group.is_spot:
+            used[type_quota(group.type)] += group.billed
     return used
 
 
 def check_quotas(account: Account) -> Iterator[Finding]:
-    if not (added := account.added_nodes()):
+    if not (added := account.added_nodes):
         return
     aws, wanted = account.aws, needs(account.cluster, added)
     with ThreadPoolExecutor(8) as pool:
         looked_up = pool.submit(_find_quotas, aws, {need.quota for need in wanted})
-        listed = aws.items("sagemaker", "list_clusters", "ClusterSummaries", MaxResults=100)
-        others = [summary["ClusterArn"] for summary in listed if summary["ClusterName"] != account.cluster.name]
-        used = usage(filter(None, pool.map(partial(find_cluster, aws), others)))
-    quotas, held = looked_up.result(), usage(filter(None, [account.running()]))
+        others = [
+            summary["ClusterArn"] for summary in list_clusters(aws) if summary["ClusterName"] != account.cluster.name
+        ]
+        used = usage(pool.map(partial(find_cluster, aws), others))
+    quotas, held = looked_up.result(), usage([account.running])
     held[PER_CLUSTER] = held[TOTAL]
     for need in wanted:
         if need.amount <= held[need.quota]:  # nodes that only move between groups
@@ -79,18 +80,20 @@ def check_quotas(account: Account) -> Iterator[Finding]:
             yield Finding.error(message, _request_more(aws, quota, required), need.where)
 
 
-def _find_quotas(aws: Aws, names: set[str]) -> dict[str, Record]:
+def _find_quotas(aws: Aws, names: set[str]) -> dict[str, shapes.service_quotas.ServiceQuotaTypeDef]:
     """SageMaker has some twenty pages of quotas. Codes seen before lead straight to ours; the name still decides."""
     cache = Cache("quota-codes")
     codes = cache.read()
     with ThreadPoolExecutor(4) as pool:
-        by_code = chain.from_iterable(pool.map(partial(_by_code, aws), [codes[name] for name in names & codes.keys()]))
+        by_code = pool.map(partial(_by_code, aws), [codes[name] for name in names & codes.keys()])
     # A quota that was never changed may have no applied value, and is then only among the defaults.
-    request = {"ServiceCode": "sagemaker", "MaxResults": 100}
-    applied = aws.items("service-quotas", "list_service_quotas", "Quotas", **request)
-    defaults = aws.items("service-quotas", "list_aws_default_service_quotas", "Quotas", **request)
-    found: dict[str, Record] = {}
-    for quota in chain(by_code, applied, defaults):
+    client = aws.client("service-quotas")
+    applied = (page["Quotas"] for page in pages(client.list_service_quotas, ServiceCode="sagemaker", MaxResults=100))
+    defaults = (
+        p["Quotas"] for p in pages(client.list_aws_default_service_quotas, ServiceCode="sagemaker", MaxResults=100)
+    )
+    found: dict[str, shapes.service_quotas.ServiceQuotaTypeDef] = {}
+    for quota in chain.from_iterable(chain(by_code, applied, defaults)):
         if "cluster" in (name := quota["QuotaName"]):
             codes[name] = quota["QuotaCode"]
         if name in names and "Value" in quota:
@@ -101,23 +104,21 @@ def _find_quotas(aws: Aws, names: set[str]) -> dict[str, Record]:
     return found
 
 
-def _by_code(aws: Aws, code: str, service: str = "sagemaker") -> list[Record]:
-    try:
-        return list(aws.items("service-quotas", "list_service_quotas", "Quotas", ServiceCode=service, QuotaCode=code))
-    except Exception as error:
-        if error_code(error) == "NoSuchResourceException":
-            return []
-        raise
+def _by_code(aws: Aws, code: str, service: str = "sagemaker") -> list[shapes.service_quotas.ServiceQuotaTypeDef]:
+    with ignoring(is_missing):
+        return [
+            q
+            for page in pages(aws.client("service-quotas").list_service_quotas, ServiceCode=service, QuotaCode=code)
+            for q in page["Quotas"]
+        ]
+    return []
 
 
 def check_interfaces(account: Account) -> Iterator[Finding]:
     """Only a warning: AWS publishes the interfaces of a node for few types, and applies the quota zone by zone."""
-    added = account.added_nodes()
-    needed = sum(added.get(group.name, 0) * addresses_per_node(group.type) for group in account.cluster.groups)
+    needed = account.added_addresses
     for quota in _by_code(account.aws, _INTERFACES_CODE, "vpc") if needed > _FEW_INTERFACES else ():
-        used = sum(
-            1 for _ in account.aws.items("ec2", "describe_network_interfaces", "NetworkInterfaces", MaxResults=1000)
-        )
+        used = len(list_interfaces(account.aws))
         if used + needed > quota["Value"]:
             message = (
                 f"the new nodes need about {needed:,} network interfaces; {used:,} of {quota['Value']:,.0f} are in use"
@@ -125,7 +126,7 @@ def check_interfaces(account: Account) -> Iterator[Finding]:
             yield Finding.warning(message, _request_more(account.aws, quota, used + needed), "groups")
 
 
-def _request_more(aws: Aws, quota: Record, value: int) -> str:
+def _request_more(aws: Aws, quota: shapes.service_quotas.ServiceQuotaTypeDef, value: int) -> str:
     command = ["aws", "service-quotas", "request-service-quota-increase", "--service-code", quota["ServiceCode"]]
     command += ["--quota-code", quota["QuotaCode"], "--desired-value", str(value), "--region", aws.region]
     return shlex.join(command + (["--profile", aws.profile] if aws.profile else []))

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from hyperpod.aws import shapes
 from hyperpod.aws.data_bucket import DataBucket
-from hyperpod.aws.routes import Record, lets_through
-from hyperpod.aws.session import is_denied, tag_values
+from hyperpod.aws.errors import is_denied
+from hyperpod.aws.fsx import failure_of, find_file_system, list_associations
+from hyperpod.aws.session import if_exists, tag_values
 from hyperpod.config.model import Cluster, Link
 from hyperpod.config.rules import nested
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, OWNER_TAG
+from hyperpod.portable.s3 import S3Url
 from hyperpod.preflight.account import Account
-from hyperpod.preflight.network import LUSTRE_PORTS
-from hyperpod.storage import list_associations
+from hyperpod.preflight.network import LUSTRE_PORTS, lets_through
 
 MOST_LINKS = 8
 _ID = "fsx.id"
@@ -21,7 +23,7 @@ def check_file_system(account: Account) -> Iterator[Finding]:
     cluster = account.cluster
     if not cluster.fsx.id:
         return
-    if (system := account.file_system()) is None:
+    if (system := find_file_system(account.aws, cluster.fsx.id)) is None:
         message = f"there is no file system {cluster.fsx.id} in {cluster.region}"
         yield Finding.error(message, "check the id, the region and the AWS profile", _ID)
         return
@@ -30,11 +32,11 @@ def check_file_system(account: Account) -> Iterator[Finding]:
         return
     if cluster.fsx.links:
         yield from judge_links(cluster, system, list_associations(account.aws, system["FileSystemId"]))
-    if subnet := account.subnet():
+    if subnet := account.subnet:
         yield from _check_reach(account, system, subnet)
 
 
-def judge_file_system(system: Record) -> Iterator[Finding]:
+def judge_file_system(system: shapes.fsx.FileSystemTypeDef) -> Iterator[Finding]:
     name, state = system["FileSystemId"], system["Lifecycle"]
     tags = tag_values(system.get("Tags", ()))
     if OWNER_TAG in tags:
@@ -43,7 +45,7 @@ def judge_file_system(system: Record) -> Iterator[Finding]:
     elif system["FileSystemType"] != "LUSTRE":
         yield Finding.error(f"{name} is {system['FileSystemType']}, not Lustre", "name an FSx for Lustre one", _ID)
     elif state not in ("AVAILABLE", "UPDATING"):
-        reason = system.get("FailureDetails", {}).get("Message")
+        reason = failure_of(system)
         message = f"{name} is {state}" + (f": {reason}" if reason else "")
         yield Finding.error(message, "wait for it" if state == "CREATING" else "repair it, or name another", _ID)
     elif system.get("FileSystemTypeVersion") == "2.10":
@@ -51,7 +53,11 @@ def judge_file_system(system: Record) -> Iterator[Finding]:
         yield Finding.error(f"{name} runs Lustre 2.10, which HyperPod's client cannot mount", fix, _ID)
 
 
-def judge_links(cluster: Cluster, system: Record, associations: Sequence[Record]) -> Iterator[Finding]:
+def judge_links(
+    cluster: Cluster,
+    system: shapes.fsx.FileSystemTypeDef,
+    associations: Sequence[shapes.fsx.DataRepositoryAssociationTypeDef],
+) -> Iterator[Finding]:
     name, lustre = system["FileSystemId"], system["LustreConfiguration"]
     unable = lustre.get("DeploymentType") == "SCRATCH_1" or system.get("StorageType") == "INTELLIGENT_TIERING"
     if unable or "DataRepositoryConfiguration" in lustre:
@@ -75,7 +81,9 @@ def judge_links(cluster: Cluster, system: Record, associations: Sequence[Record]
                 )
 
 
-def _check_reach(account: Account, system: Record, subnet: Record) -> Iterator[Finding]:
+def _check_reach(
+    account: Account, system: shapes.fsx.FileSystemTypeDef, subnet: shapes.ec2.SubnetTypeDef
+) -> Iterator[Finding]:
     name, ec2 = system["FileSystemId"], account.aws.client("ec2")
     if system["VpcId"] != subnet["VpcId"]:
         message = f"{name} is in {system['VpcId']}, and the subnet in {subnet['VpcId']}"
@@ -106,10 +114,10 @@ def check_data_bucket(account: Account) -> Iterator[Finding]:
 
 
 def check_linked_bucket(index: int, link: Link, account: Account) -> Iterator[Finding]:
-    bucket, where = str(link.s3).split("/")[2], f"fsx.links[{index}]"
+    bucket, where = S3Url.of(str(link.s3)).bucket, f"fsx.links[{index}]"
     try:
-        head = account.find("s3", "head_bucket", Bucket=bucket)
-        versioning = account.find("s3", "get_bucket_versioning", Bucket=bucket) if link.export else None
+        head = if_exists(account.aws.client("s3").head_bucket, Bucket=bucket)
+        versioning = if_exists(account.aws.client("s3").get_bucket_versioning, Bucket=bucket) if link.export else None
     except Exception as error:
         if not (link.export and is_denied(error)):
             raise
@@ -123,7 +131,7 @@ def check_linked_bucket(index: int, link: Link, account: Account) -> Iterator[Fi
     if (region := head.get("BucketRegion", account.cluster.region)) != account.cluster.region:
         message = f"the bucket {bucket} is in {region}, and FSx imports only from its own region"
         yield Finding.error(message, f"copy the data over with `hp data push {link.s3} /fsx/dataset`", f"{where}.s3")
-    if link.export and (versioning or {}).get("Status") != "Enabled":
+    if link.export and not (versioning and versioning.get("Status") == "Enabled"):
         message = (
             f"{bucket} has no versioning, so with `export: true` an `rm` on the cluster would destroy the only copy"
         )

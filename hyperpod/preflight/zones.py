@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from hyperpod.aws.session import Aws, is_denied
-from hyperpod.aws.vpc import zone_ids
+from hyperpod.aws.errors import is_denied
+from hyperpod.aws.network import find_subnet, zone_ids
+from hyperpod.aws.session import Aws, pages
 from hyperpod.config.instances import instance_facts
 from hyperpod.config.model import Cluster
 from hyperpod.errors import Finding, FindingsError
@@ -41,17 +42,20 @@ def best_zone(zones: Collection[str], offers: Offers) -> str:
 def _offers(aws: Aws, types: Collection[str]) -> Offers:
     """SageMaker lists no offerings of its own; EC2's, for the type without `ml.`, are the nearest thing."""
     offers: dict[str, set[str]] = {name: set() for name in types}
-    filters = [{"Name": "instance-type", "Values": sorted(name.removeprefix("ml.") for name in types)}]
-    request = {"LocationType": "availability-zone", "Filters": filters}
-    for offer in aws.items("ec2", "describe_instance_type_offerings", "InstanceTypeOfferings", **request):
-        offers[f"ml.{offer['InstanceType']}"].add(offer["Location"])
+    names, describe = (
+        sorted(name.removeprefix("ml.") for name in types),
+        aws.client("ec2").describe_instance_type_offerings,
+    )
+    for page in pages(describe, LocationType="availability-zone", Filters=[{"Name": "instance-type", "Values": names}]):
+        for offer in page["InstanceTypeOfferings"]:
+            offers[f"ml.{offer['InstanceType']}"].add(offer["Location"])
     return offers
 
 
 def _pins(account: Account, zones: Mapping[str, str]) -> Iterator[Pin]:
     """The firmest first."""
     cluster, names = account.cluster, {zone_id: name for name, zone_id in zones.items()}
-    if subnet := account.subnet():
+    if subnet := account.subnet:
         yield Pin(subnet["AvailabilityZone"], subnet["SubnetId"], "network.subnet")
     if cluster.zone:
         if (zone := names.get(cluster.zone, cluster.zone)) not in zones:
@@ -61,23 +65,22 @@ def _pins(account: Account, zones: Mapping[str, str]) -> Iterator[Pin]:
     if account.given_zone:
         yield Pin(account.given_zone, "the cluster", "")
     for index, group in enumerate(cluster.groups):
-        plan = account.plans()[group.training_plan] if group.training_plan else None
-        for capacity in (plan or {}).get("ReservedCapacitySummaries", [])[:1]:
-            if zone := names.get(capacity.get("AvailabilityZoneId")) or capacity.get("AvailabilityZone"):
+        plan = account.plan(group.training_plan) if group.training_plan else None
+        for capacity in plan.get("ReservedCapacitySummaries", [])[:1] if plan else ():
+            if zone := names.get(capacity.get("AvailabilityZoneId", "")) or capacity.get("AvailabilityZone", ""):
                 yield Pin(zone, f"the training plan of {group.name}", f"groups[{index}].training_plan")
 
 
 def check_zone(account: Account) -> Iterator[Finding]:
-    cluster, running, added = account.cluster, account.running(), account.added_nodes()
+    cluster, running, added = account.cluster, account.running, account.added_nodes
     # A training plan is its own proof. A group of no nodes counts at creation, since the zone can never change.
     types = {g.type for g in cluster.groups if not g.training_plan and (g.name in added or not running)}
     if running and not added:
         return
     zones = zone_ids(account.aws)
     pins = list(_pins(account, zones))
-    for subnet_id in (running or {}).get("VpcConfig", {}).get("Subnets", [])[:1]:
-        if subnet := account.find_subnet(subnet_id):
-            pins.insert(0, Pin(subnet["AvailabilityZone"], "the running cluster", ""))
+    if running and (subnet := find_subnet(account.aws, running.subnet)):
+        pins.insert(0, Pin(subnet["AvailabilityZone"], "the running cluster", ""))
     for pin in pins[1:]:
         if pin.zone != pins[0].zone and pin.where:
             message = f"{pin.cause} is in {pin.zone}, but {pins[0].cause} is in {pins[0].zone}"

@@ -7,10 +7,11 @@ from hyperpod.errors import Finding, HyperPodError
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1
+from hyperpod.wording import count_text
 
 _GPU_GB = {
     "g4dn": 16,
@@ -49,9 +50,9 @@ class Fit(NamedTuple):
         return self.nodes * self.devices
 
     def __str__(self) -> str:
-        nodes = f"{self.nodes} node{'s' * (self.nodes > 1)} of {self.pool.instance_type}"
+        nodes = f"{count_text(self.nodes, 'node')} of {self.pool.instance_type}"
         sharding = f", shard degree {self.shard_degree}" if self.shard_degree else ""
-        return f"{nodes}, {self.devices} device{'s' * (self.devices > 1)}{sharding}"
+        return f"{nodes}, {count_text(self.devices, 'device')}{sharding}"
 
 
 def gpus_on(node: SlurmNode, survey: Survey) -> int:

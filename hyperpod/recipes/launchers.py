@@ -1,5 +1,7 @@
-"""The two generations of AWS's recipes launcher, each at the commit that we pin, and what they call things."""
+"""The two generations of AWS's recipes launcher, each at the commit that we pin, and how they spell things."""
 
+import json
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -25,6 +27,8 @@ _V2_ACCOUNTS = {
     "us-west-1": "827510180725",
     "us-west-2": "920498770698",
 }
+_PLAIN = re.compile(r"[A-Za-z/][\w/.-]*", re.ASCII)
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
 
 
 class Launcher(NamedTuple):
@@ -80,3 +84,20 @@ def image_for(recipe: str, region: str) -> str:
         raise HyperPodError(f"AWS lists no recipes image for {region}", f"add another region's, as `image: {example}`")
     variant = "-llama" if "llama3_2_90b_vision" in recipe else ""
     return f"{_V2_ACCOUNTS[region]}.dkr.ecr.{region}.amazonaws.com/hyperpod-recipes:llmft-v1.0.0{variant}"
+
+
+def spell(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):  # inside a list
+        return "{" + ",".join(f"{key}:{spell(inner)}" for key, inner in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS:
+        return value
+    # Inside quotes, backslashes are special only before a quote.
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: found[1] * 2 + (r"\"" if found[2] else ""), value) + '"'
+
+
+def argument(key: str, value: object) -> str:
+    return key if key.startswith("~") else f"{key}={spell(value)}"

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
-from hyperpod.images.resolve import future_path, resolve_image
+from hyperpod.images.importing import future_path, resolve_image
 from hyperpod.jobs.client import JobClient
 from hyperpod.jobs.job import Job
 from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import new_stamp
-from hyperpod.recipes import hydra
+from hyperpod.recipes import launchers
 from hyperpod.recipes.catalogue import CACHE, Installation, Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.fit import Fit, check_fit, fit_recipe, gpu_pools, setting
@@ -83,7 +83,7 @@ class Launch:
             "cluster.srun_args": [*_SRUN, *ONLY_INSIDE],  # they come just before its command
             "cluster.slurm_create_submission_file_only": True,
         }
-        return [hydra.argument(key, value) for key, value in {**values, **run.overrides}.items()]
+        return [launchers.argument(key, value) for key, value in {**values, **run.overrides}.items()]
 
     def job(self, script: Script, has_token: bool) -> JobSpec:
         job = self.run.job

@@ -21,10 +21,8 @@ from awscrt import exceptions, http, s3
 
 from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
-from hyperpod.portable.s3url import S3Url
-from hyperpod.portable.s3xml import xml_fields
+from hyperpod.portable.s3 import S3Url, xml_fields
 from hyperpod.s3.endpoint import CONNECTIONS, Endpoint
-from hyperpod.s3.settings import read_settings
 
 WIDEST, NARROWEST = CONNECTIONS * 3 // 2, 16  # tasks at once; the surplus keeps every connection busy
 PATIENCE = 120  # seconds of nothing but failures, once S3 has answered at all
@@ -89,9 +87,9 @@ class S3:
         self._endpoints: dict[str | None, Endpoint] = {}
 
     def endpoint(self, bucket: str) -> Endpoint:
-        region = self._regions.get(bucket) or self.aws._region
+        region = self._regions.get(bucket) or self.aws.given_region
         if region not in self._endpoints:
-            self._endpoints[region] = Endpoint(read_settings(self.aws, region))
+            self._endpoints[region] = Endpoint(self.aws, region)
         return self._endpoints[region]
 
     def move(self, bucket: str, region: str) -> None:

@@ -7,21 +7,30 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from awscrt import auth, io, s3
+from botocore.credentials import RefreshableCredentials
+from botocore.exceptions import NoCredentialsError
 
-from hyperpod.s3.settings import Settings
+from hyperpod.aws.session import Aws
 
 PART_SIZE = 8 * 2**20
 CONNECTIONS = 256
 DESCRIPTORS = 4096
+_FIRST_REGION = "us-east-1"  # a guess: S3 names the right one in its refusal
 
 
 class Endpoint:
     """S3 in one region."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self.region, self.url = settings, settings.region, urlsplit(settings.endpoint)
+    def __init__(self, aws: Aws, region: str | None) -> None:
+        if not (credentials := aws.session.get_credentials()):
+            raise NoCredentialsError
+        credentials.get_frozen_credentials()  # here, and not on one of awscrt's threads, an expired login fails clearly
+        self.region, self._credentials = region or aws.region or _FIRST_REGION, credentials
+        meta: Any = aws.client("s3", self.region).meta
+        self.url, self._ca_bundle = urlsplit(meta.endpoint_url), aws.session._session.get_config_variable("ca_bundle")
+        addressing = (meta.config.s3 or {}).get("addressing_style", "auto")
         on_aws = re.search(r"\.amazonaws\.com(\.cn)?$", self.url.netloc) and ".vpce." not in self.url.netloc
-        self._by_host = settings.addressing == "virtual" or (settings.addressing == "auto" and bool(on_aws))
+        self._by_host = addressing == "virtual" or (addressing == "auto" and bool(on_aws))
 
     def address(self, bucket: str, key: str) -> tuple[str, str]:
         """The host and the path. AWS's certificate does not cover a bucket whose name has a dot."""
@@ -59,13 +68,16 @@ class Endpoint:
         )
 
     def _keys(self) -> Any:
-        if callable(keys := self._settings.keys):
-            return auth.AwsCredentialsProvider.new_delegate(lambda: auth.AwsCredentials(*keys()))
-        return auth.AwsCredentialsProvider.new_static(*keys)
+        def current() -> Any:
+            return auth.AwsCredentials(*self._credentials.get_frozen_credentials()[:3])
+
+        if isinstance(self._credentials, RefreshableCredentials):
+            return auth.AwsCredentialsProvider.new_delegate(current)
+        return auth.AwsCredentialsProvider.new_static(*self._credentials.get_frozen_credentials()[:3])
 
     @cached_property
     def _trust(self) -> Any:
         options = io.TlsContextOptions()
-        if self._settings.ca_bundle:
-            options.override_default_trust_store_from_path(ca_filepath=self._settings.ca_bundle)
+        if self._ca_bundle:
+            options.override_default_trust_store_from_path(ca_filepath=self._ca_bundle)
         return io.ClientTlsContext(options).new_connection_options()

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from urllib.parse import quote
 
-from hyperpod.portable.s3url import S3Url
-from hyperpod.portable.s3xml import Object, Page, parse_page
+from hyperpod.portable.s3 import Object, Page, S3Url, parse_page
 from hyperpod.s3.client import S3, Request, Steps, Task
 
 PAGE = 1000

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from awscrt.checksums import crc64nvme
@@ -16,8 +16,7 @@ from awscrt.checksums import crc64nvme
 from hyperpod.errors import HyperPodError
 from hyperpod.files import replacing, write_all
 from hyperpod.portable.posix import read_posix, usable_mode
-from hyperpod.portable.s3url import S3Url
-from hyperpod.portable.s3xml import Object, xml_fields
+from hyperpod.portable.s3 import Object, S3Url, xml_fields
 from hyperpod.s3.client import S3, Parts, Request, S3Error, Steps, Task
 from hyperpod.s3.endpoint import PART_SIZE
 from hyperpod.wording import count_text, indented
@@ -141,12 +140,8 @@ def _copy_in_parts(s3: S3, source: S3Url, item: Object, url: S3Url, headers: Hea
         "CopySourceIfMatch": f'"{item.etag}"',
     }
     config = TransferConfig(multipart_chunksize=64 * 2**20, max_concurrency=32, preferred_transfer_client="classic")
-    origin = {"Bucket": source.bucket, "Key": source.key}
-    _boto(s3, url).copy(origin, url.bucket, url.key, options, count, _boto(s3, source), config)
-
-
-def _boto(s3: S3, url: S3Url) -> Any:
-    return s3.aws.client("s3", s3.endpoint(url.bucket).region)
+    there, here = (s3.aws.client("s3", s3.endpoint(each.bucket).region) for each in (url, source))
+    there.copy({"Bucket": source.bucket, "Key": source.key}, url.bucket, url.key, options, count, here, config)
 
 
 def stored(headers: Mapping[str, str]) -> Stored:

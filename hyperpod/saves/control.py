@@ -11,14 +11,15 @@ from typing import Any
 from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import Unreachable
-from hyperpod.aws.session import is_denied
+from hyperpod.aws.errors import ignoring, is_denied
+from hyperpod.aws.fsx import LiveLink
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.names import MOUNT
 from hyperpod.onnode.save import launch
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 from hyperpod.progress import Say, quiet
 from hyperpod.saves.report import Counts, RestoreSummary, SaveSummary, Unsaved, progress_text, read_counts
-from hyperpod.storage import LiveLink, find_storage
+from hyperpod.storage import find_storage
 from hyperpod.target import Target
 from hyperpod.waiting import is_a, polls, retry
 
@@ -102,8 +103,8 @@ def _reconnecting(say: Say) -> Iterator[float]:
 
 def _oldest_queued(target: Target, file_system: str) -> float | None:
     """When the oldest change that awaits export was made; None if there is none, or CloudWatch will not say."""
-    now = datetime.now(UTC)
-    try:
+    now, points = datetime.now(UTC), []
+    with ignoring(is_denied):
         points = target.aws.client("cloudwatch").get_metric_statistics(
             Namespace="AWS/FSx",
             MetricName="AgeOfOldestQueuedMessage",
@@ -113,10 +114,6 @@ def _oldest_queued(target: Target, file_system: str) -> float | None:
             Period=METRIC_PERIOD,
             Statistics=["Maximum"],
         )["Datapoints"]
-    except Exception as error:
-        if is_denied(error):
-            return None
-        raise
     latest = max(points, key=lambda point: point["Timestamp"], default=None)
     return latest["Timestamp"].timestamp() - latest["Maximum"] if latest and latest["Maximum"] else None
 

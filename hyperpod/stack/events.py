@@ -2,6 +2,7 @@
 
 import time
 
+from hyperpod.names import COST_STREAM
 from hyperpod.progress import Say
 from hyperpod.stack.pulumi_cli import Event
 
@@ -22,8 +23,8 @@ _VERBS = {
 
 
 class EventReporter:
-    def __init__(self, say: Say) -> None:
-        self._say = say
+    def __init__(self, say: Say, with_cost: bool = True) -> None:
+        self._say, self._with_cost = say, with_cost
         self._started: dict[str, float] = {}
 
     def __call__(self, event: Event) -> None:
@@ -32,6 +33,8 @@ class EventReporter:
                 "Stopping when the steps under way end; Ctrl-C again stops at once. `hp up` or `hp down` goes on."
             )
         elif diagnostic := event.get("diagnosticEvent"):
+            if diagnostic.get("streamId") == COST_STREAM and not self._with_cost:
+                return
             if diagnostic["severity"] in ("info", "info#err", "warning") and diagnostic["message"].strip():
                 self._say(diagnostic["message"].rstrip())
         elif step := (event.get("resourcePreEvent") or event.get("resOutputsEvent") or {}).get("metadata"):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hyperpod.config.identity import read_identity
+from hyperpod.config.model import Deployed
 from hyperpod.deployment import teardown
 from hyperpod.deployment.identity import Deployment
 from hyperpod.errors import HyperPodError
@@ -34,9 +35,9 @@ class Stack:
         """The one asked for, else the one that the stack was made with."""
         return (self.deployment.profile or None) if self.deployment else self.pulumi.profile
 
-    def up(self, say: Say) -> None:
+    def up(self, say: Say, with_cost: bool) -> None:
         recover(self.pulumi, self.state, say)
-        self.pulumi.operate("up", on_event=EventReporter(say))
+        self.pulumi.operate("up", on_event=EventReporter(say, with_cost))
 
     def check_identity(self) -> None:
         deployment, named = self.deployment, read_identity(self.file)
@@ -54,3 +55,10 @@ class Stack:
             teardown.make_deletable(deployment, say, permits)
             recover(self.pulumi, self.state, say)
         self.pulumi.operate("destroy", on_event=EventReporter(say))
+
+
+def read_deployed(cluster_file: Path, profile: str | None = None) -> Deployed:
+    outputs = open_project(cluster_file, profile).json("stack", "output", "--json")
+    if "deployed" not in outputs:
+        raise HyperPodError(f"the cluster of {cluster_file} is not deployed", "run `hp up` first, or pass --offline")
+    return Deployed(**outputs["deployed"])

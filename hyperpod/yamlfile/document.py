@@ -12,7 +12,7 @@ Text where a number is wanted then fails the schema, so nothing changes its mean
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,8 @@ class Document:
     source: str
     data: Any
     lines: Mapping[str, int] = field(default_factory=dict)  # by key_name
-    findings: tuple[Finding, ...] = ()  # keys given twice
+    findings: tuple[Finding, ...] = ()  # of keys given twice
+    repeated: Collection[str] = ()  # those among them that are at the top
 
     def where(self, key: str) -> str:
         """`file:line` of a key such as groups[1].type or, if it is absent, of its nearest parent."""
@@ -63,7 +64,8 @@ def parse_document(text: str, source: str, schema: Schema | None = None) -> Docu
         lines.update((prefix + key, entry[0].line) for key, entry in node.value.items())
         return {key: convert(entry[1], prefix + key, _property(wanted, key)) for key, entry in node.value.items()}
 
-    return Document(source, convert(root, "", [schema] if schema else []), lines, tuple(findings))
+    repeated = [key for key, entry in root.value.items() if entry[0].repeated] if isinstance(root.value, dict) else []
+    return Document(source, convert(root, "", [schema] if schema else []), lines, tuple(findings), repeated)
 
 
 def read_document(path: Path, schema: Schema | None = None) -> Document:

@@ -25,6 +25,7 @@ class Node:
     column: int  # from 0
     plain: bool = False  # an unquoted scalar, which may be a number, a boolean or null
     flow: bool = False  # a collection in brackets or braces
+    repeated: bool = False  # a key that is given again further down
     size: int = 1
     depth: int = 1
 
@@ -87,6 +88,7 @@ class _Composer:
             if key.value in entries:
                 message = f"{key.value!r} is given twice, here and on line {entries[key.value][0].line}"
                 self.findings.append(Finding.error(message, "keep one of them", f"{self.source}:{key.line}"))
+                entries[key.value][0].repeated = True
             entries.setdefault(key.value, (key, value))
         if "<<" in entries and entries["<<"][0].plain:
             key, merged = entries.pop("<<")

@@ -11,8 +11,7 @@ import time
 from pathlib import Path
 
 from ..node import Node
-from ..report import Report
-from ..settings import MOUNT
+from ..settings import MOUNT, Report
 from ..systemd import every_minute
 
 SHARED = 0o1777

@@ -4,8 +4,7 @@ import socket
 from functools import partial
 
 from hyperpod.names import LOGIN_REASON
-from hyperpod.portable.slurm import Slurm, run_slurm
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import Slurm, SlurmNode, run_slurm
 
 from ..node import Node
 from ..systemd import every_minute

@@ -71,7 +71,7 @@ def test_slurm_names_that_aws_leaves_out_come_from_the_controller_once(monkeypat
         return {f"i-{n:08x}": f"ip-10-0-0-{n}" for n in range(3)}
 
     monkeypatch.setattr(connection.Runtime, "call", call)
-    assert connection.connect(aws.target, "ip-10-0-0-2").node.instance_id == "i-00000002"
+    assert connection.Connection(aws.target, "ip-10-0-0-2").node.instance_id == "i-00000002"
     assert look_up(aws.target).one("ip-10-0-0-1").instance_id == "i-00000001"
     assert len(commands) == 1
 
@@ -142,4 +142,4 @@ def test_a_node_that_is_still_booting_says_so(monkeypatch):
     aws.start_session, aws.meta = start_session, SimpleNamespace(endpoint_url="")
     monkeypatch.setattr(ssm, "find_plugin", lambda: "true")
     with pytest.raises(connection.Unreachable, match=r"a/1 \(i-00000001\) is still booting"):
-        connection.connect(aws.target, "a/1").run(["true"])
+        connection.Connection(aws.target, "a/1").run(["true"])

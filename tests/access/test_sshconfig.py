@@ -19,7 +19,7 @@ def add(monkeypatch, make_roster):
         target = Target(name, region)
         target.aws.identity = {"Account": account}
         monkeypatch.setattr(sshconfig, "look_up", lambda _: remember(target, make_roster(name, region, account)))
-        entry = plan_entry(target, "ubuntu", None)
+        entry = plan_entry(target)
         write_entry(entry)
         return target, entry.hosts[0]
 

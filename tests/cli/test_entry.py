@@ -13,8 +13,8 @@ WORDS = ["gpu/2", "--", "--cluster", "--region", "--profile", "-f", "-l", "--use
 def parsed_by(run, module, arguments):
     seen = []
 
-    def log_in(target, words, node=None, user="ubuntu", identity=None, tty=None):
-        seen.append((vars(target), words, node, user, identity, tty))
+    def log_in(target, words, node=None, tty=None):
+        seen.append((vars(target), words, node, tty))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "log_in", log_in)

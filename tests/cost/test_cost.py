@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperpod.aws import pricing
-from hyperpod.aws.cache import Cache
 from hyperpod.config.model import Cluster, Group
 from hyperpod.cost.estimate import Estimate, Item, buys_more, check_limit, cluster_items, planned_items
-from hyperpod.home import home
+from hyperpod.home import Cache, home
 
 
 def product(usage, *usd):
@@ -49,9 +48,9 @@ def test_growing_the_file_system_buys_more():
 
 
 @pytest.mark.parametrize(("status", "expected"), [("Updating", 8), ("Failed", 2)])
-def test_nodes_on_their_way_are_priced_unless_the_cluster_failed(status, expected):
+def test_nodes_on_their_way_are_priced_unless_the_cluster_failed(live, status, expected):
     group = {"InstanceGroupName": "gpu", "InstanceType": "ml.p5.48xlarge", "CurrentCount": 2, "TargetCount": 8}
-    [item] = cluster_items({"ClusterStatus": status, "InstanceGroups": [group]})
+    [item] = cluster_items(live([group], ClusterStatus=status))
     assert item.quantity == expected
 
 

@@ -5,17 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperpod.cli.meter import progress_line
+from hyperpod.aws.fsx import LiveLink, read_association
 from hyperpod.data.counts import count_states
 from hyperpod.data.places import cluster_path, layers_in
 from hyperpod.data.tree import exclusion, is_excluded
 from hyperpod.errors import UsageError
 from hyperpod.portable.hsm import LustreFile
 from hyperpod.portable.posix import Owner, posix_headers, read_posix
-from hyperpod.portable.s3url import S3Url, is_path
-from hyperpod.portable.s3xml import Object
-from hyperpod.progress import Progress
-from hyperpod.storage import LiveLink, read_association
+from hyperpod.portable.s3 import Object, S3Url, is_path
 
 LINKS = [LiveLink("/fsx/data", "s3://one/", False), LiveLink("/fsx/team/out", "s3://two/p/", True)]
 
@@ -92,12 +89,3 @@ def test_a_checkpoint_renamed_over_an_older_one_of_its_size_waits_for_export(fla
         ).unexported.files
         == pending
     )
-
-
-def test_the_bar_shows_rate_and_time_left_in_80_columns():
-    progress = Progress()
-    progress.begin("Sending", 1_000_000, 2**40)
-    progress.files, progress.size = 250_000, 2**38
-    line = progress_line(progress, 2048)
-    assert line.endswith("25%  250,000/1,000,000  128.0 MiB/s  1:42:24 left")
-    assert len(line) < 80

@@ -3,6 +3,7 @@ from dataclasses import replace
 from botocore.session import get_session
 from botocore.validate import validate_parameters
 
+from hyperpod.aws.cluster import LiveCluster
 from hyperpod.config.model import Cluster, Group
 from hyperpod.config.render import create_request, placeholders
 from hyperpod.deployment.cluster_request import WantedCluster, differs, shrinking, update_request
@@ -23,7 +24,8 @@ def described(*groups, **more):
         count = group.pop("InstanceCount")
         live.append({**group, "TargetCount": count, "CurrentCount": count, "ThreadsPerCore": 2})
     arn = "arn:aws:sagemaker:us-west-2:123456789012:cluster/abcdef123456"
-    return {"ClusterArn": arn, "InstanceGroups": live, "NodeRecovery": "Automatic", **more}
+    usual = {"ClusterName": "t", "ClusterArn": arn, "ClusterStatus": "InService", "NodeRecovery": "Automatic"}
+    return LiveCluster.parse(usual | {"InstanceGroups": live} | more)
 
 
 def test_order_and_what_aws_fills_in_are_no_difference():
@@ -37,9 +39,9 @@ def test_a_count_a_volume_or_a_group_is_a_difference():
 
 def test_a_rollback_that_keeps_the_new_target_is_still_a_difference():
     live = described(HEAD, GPU)
-    live["InstanceGroups"][1]["CurrentCount"] = 1
+    live.groups[1] = live.groups[1]._replace(nodes=0)
     assert not differs(live, request(HEAD, GPU))  # a node is being replaced
-    assert differs({**live, "FailureMessage": "no capacity"}, request(HEAD, GPU))
+    assert differs(live._replace(failure="no capacity"), request(HEAD, GPU))
 
 
 def test_an_update_names_removed_groups_and_keeps_the_threads_that_aws_chose():

@@ -5,8 +5,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from hyperpod.aws import logs
-from hyperpod.diagnosis.failure import explain_failure
-from hyperpod.diagnosis.setup_log import judge
+from hyperpod.aws.cluster import LiveCluster
+from hyperpod.diagnosis.failure import explain_failure, judge
 
 SCRIPTS = "Lifecycle scripts did not run successfully."
 
@@ -38,7 +38,7 @@ class FakeLogs:
 
     def paginate(self, filterPattern="", **_):
         self.phrase = filterPattern.strip('"')
-        return self
+        return [{key: self.search(key) for key in ("events", "logStreams")}]
 
     def search(self, key):
         if self.error:
@@ -58,7 +58,9 @@ class FakeLogs:
 def explained(streams, message=SCRIPTS, error=None, since=None):
     groups = [{"InstanceGroupName": "head", "SlurmConfig": {"NodeType": "Controller"}}, {"InstanceGroupName": "gpu"}]
     description = {"ClusterName": "ml", "ClusterArn": "arn/abc", "ClusterStatus": "Failed", "InstanceGroups": groups}
-    return str(explain_failure(FakeLogs(streams, error), description | {"FailureMessage": message}, since))
+    return str(
+        explain_failure(FakeLogs(streams, error), LiveCluster.parse(description | {"FailureMessage": message}), since)
+    )
 
 
 def test_one_failing_log_among_five_is_named_with_its_step_and_last_lines():
@@ -141,7 +143,7 @@ def test_following_prints_each_event_once_even_one_that_comes_late():
         }
 
     rounds = iter([[event(5)], [], [event(3), event(5), event(6)]])
-    pages = SimpleNamespace(paginate=lambda **_: SimpleNamespace(search=lambda _: next(rounds)))
+    pages = SimpleNamespace(paginate=lambda **_: [{"events": next(rounds)}])
     aws = SimpleNamespace(client=lambda _: SimpleNamespace(get_paginator=lambda _: pages))
     following = logs.follow(aws, "group", pause=lambda _: None)
     assert [next(following)[1] for _ in range(3)] == ["5", "3", "6"]

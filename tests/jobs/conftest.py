@@ -2,7 +2,7 @@ import pytest
 
 from hyperpod.jobs.plan import PlanContext
 from hyperpod.jobs.survey import Partition, Survey
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 
 GROUPS = {"g": ("ml.g6e.12xlarge", 3, 4), "p": ("ml.p5.48xlarge", 2, 8), "c": ("ml.c5.4xlarge", 1, 0)}
 
@@ -30,7 +30,6 @@ def context():
             shared="/fsx",
             secrets_folder="/fsx/ubuntu/.hyperpod/secrets",
             secrets=["HF_TOKEN"],
-            digest=0,
         )
         return PlanContext(survey._replace(**changes), "llama", "20270102-030405-abcdef")
 

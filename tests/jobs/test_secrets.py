@@ -3,17 +3,17 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
+from hyperpod.aws.fsx import LiveLink
 from hyperpod.cli.secret import app
 from hyperpod.errors import HyperPodError
-from hyperpod.jobs import secrets
-from hyperpod.storage import LiveLink
+from hyperpod.jobs import submission
 
 
 @pytest.mark.parametrize("linked", ["/fsx", "/fsx/ubuntu"])
 def test_a_secret_is_never_stored_under_a_link(monkeypatch, linked):
-    monkeypatch.setattr(secrets, "live_links", lambda target: [LiveLink(linked, "s3://bucket/", export=True)])
+    monkeypatch.setattr(submission, "live_links", lambda target: [LiveLink(linked, "s3://bucket/", export=True)])
     with pytest.raises(HyperPodError, match=f"{linked} is linked to S3"):
-        secrets.store_secret(SimpleNamespace(target=None), "/fsx/ubuntu/.hyperpod/secrets", "TOKEN", "value", print)
+        submission.store_secret(SimpleNamespace(target=None), "/fsx/ubuntu/.hyperpod/secrets", "TOKEN", "value", print)
 
 
 @pytest.mark.parametrize("arguments", [["TOKEN", "s3cr3t"], ["TOKEN=s3cr3t"]])

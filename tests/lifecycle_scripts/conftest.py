@@ -8,8 +8,7 @@ from hyperpod.config.model import Cluster, Group
 from hyperpod.config.render import placeholders
 from hyperpod.lifecycle_scripts import log
 from hyperpod.lifecycle_scripts.node import Node
-from hyperpod.lifecycle_scripts.report import Report
-from hyperpod.lifecycle_scripts.settings import SETTINGS_FILE, load_settings
+from hyperpod.lifecycle_scripts.settings import SETTINGS_FILE, Report, load_settings
 
 
 @pytest.fixture

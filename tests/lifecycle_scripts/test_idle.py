@@ -9,8 +9,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import idle
 from hyperpod.lifecycle_scripts.aws import AwsError
 from hyperpod.lifecycle_scripts.settings import Settings
-from hyperpod.portable.slurm import Slurm
-from hyperpod.portable.slurm_formats import FIELD, ROW
+from hyperpod.portable.slurm import FIELD, ROW, Slurm
 
 GROUPS = {"empty": "worker", "gpus": "worker"}
 SETTINGS = Settings(*[None] * len(Settings._fields))._replace(idle_minutes=3, groups=GROUPS, source="s3://b/src")

@@ -10,7 +10,7 @@ from hyperpod.config.bundle import bundle
 from hyperpod.config.model import Cluster
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import __main__ as setup
-from hyperpod.lifecycle_scripts import host, report
+from hyperpod.lifecycle_scripts import host, settings
 from hyperpod.lifecycle_scripts.host import ensure_file
 from hyperpod.lifecycle_scripts.node import find_place, place_in
 from hyperpod.lifecycle_scripts.settings import Hook
@@ -84,9 +84,9 @@ def test_fstab_gets_one_line():
 
 
 def test_a_failed_step_logs_its_output_and_then_its_cause(tmp_path, monkeypatch, log_file):
-    monkeypatch.setattr(report, "STATUS_FILE", tmp_path / "status.json")
-    with pytest.raises(SystemExit, match="1"), setup.logged("setup", report.Report()):  # noqa: SIM117
-        with setup.logged("mount", report.Report()):
+    monkeypatch.setattr(settings, "STATUS_FILE", tmp_path / "status.json")
+    with pytest.raises(SystemExit, match="1"), setup.logged("setup", settings.Report()):  # noqa: SIM117
+        with setup.logged("mount", settings.Report()):
             run(["sh", "-c", "echo no route >&2; exit 3"])
     lines = [re.sub(r"^\S+Z hyperpod-kit | after \S+ s", "", line) for line in log_file.read_text().splitlines()]
     assert lines[1:] == [
@@ -94,7 +94,7 @@ def test_a_failed_step_logs_its_output_and_then_its_cause(tmp_path, monkeypatch,
         "[mount] | no route",
         "[mount] FAILED: `sh -c 'echo no route >&2; exit 3'` exited with status 3",
     ]
-    assert report.Report.load().failed_step == "mount"
+    assert settings.Report.load().failed_step == "mount"
 
 
 def test_hooks_come_last_and_only_on_their_roles(settings):

@@ -10,7 +10,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import systemd
 from hyperpod.lifecycle_scripts.settings import Ldap
 from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, login, pyxis, slurm, upkeep
-from hyperpod.portable.slurm_formats import parse_nodes
+from hyperpod.portable.slurm import parse_nodes
 
 PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
 

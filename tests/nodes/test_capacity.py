@@ -4,15 +4,15 @@ from types import SimpleNamespace
 import pytest
 
 from hyperpod.access.roster import Node, Roster
-from hyperpod.diagnosis import failure
+from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 from hyperpod.names import READINESS_JOB
 from hyperpod.nodes import capacity
 from hyperpod.nodes import occupancy as slurm_side
 from hyperpod.nodes.occupancy import Occupancy, busy_nodes, choose_nodes
 from hyperpod.portable.hostlist import expand
-from hyperpod.portable.slurm import Slurm
-from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
+from hyperpod.portable.slurm import Slurm, SlurmJob, SlurmNode
+from hyperpod.target import Target
 
 
 def nodes(count):
@@ -65,20 +65,23 @@ def test_a_node_without_a_name_may_be_the_busy_one_and_our_own_job_is_no_work():
 def test_in_service_alone_is_not_success(monkeypatch, history, mode, succeeds):
     replies = [
         {
+            "ClusterName": "c",
+            "ClusterArn": "arn",
             "ClusterStatus": status,
             "NodeProvisioningMode": mode,
             "InstanceGroups": [{"InstanceGroupName": "gpus", "CurrentCount": current, "TargetCount": target}],
         }
         for status, current, target in history
     ]
-    aws = SimpleNamespace(client=lambda _: SimpleNamespace(describe_cluster=lambda **_: replies.pop(0)))
-    monkeypatch.setattr(capacity, "polls", lambda *_: range(100))
-    monkeypatch.setattr(failure, "explain_failure", lambda *_, since: HyperPodError("explained"))
+    target = Target("c", "us-west-2")
+    target.aws.client = lambda _: SimpleNamespace(describe_cluster=lambda **_: replies.pop(0))
+    monkeypatch.setattr("hyperpod.aws.cluster.polls", lambda *_: range(100))
+    monkeypatch.setattr(capacity, "explain_failure", lambda *_, since: HyperPodError("explained"))
     if succeeds:
-        capacity.wait_until_settled(aws, "arn", {"gpus": 2})
+        capacity.wait_until_settled(target, {"gpus": 2})
     else:
         with pytest.raises(HyperPodError, match="explained"):
-            capacity.wait_until_settled(aws, "arn", {"gpus": 2})
+            capacity.wait_until_settled(target, {"gpus": 2})
     assert not replies
 
 
@@ -88,17 +91,15 @@ class Shrinking:
     def __init__(self):
         self.nodes, self.jobs, self.drained, self.protected = nodes(3), [], set(), set()
         self.on_drain = lambda: None
-        self.aws, self.name = self, "c"
+        self.aws, self.name = Aws("us-west-2"), "c"
+        self.aws.client = lambda service: self
 
-    def client(self, service):
-        return self
-
-    def items(self, *listing, **request):
-        return [{"InstanceId": node.instance_id} for node in self.nodes]
+    def list_cluster_nodes(self, **request):
+        return {"ClusterNodeSummaries": [{"InstanceId": node.instance_id} for node in self.nodes]}
 
     def describe_cluster(self, **request):
         group = {"InstanceGroupName": "gpus", "CurrentCount": len(self.nodes), "TargetCount": len(self.nodes)}
-        return {"ClusterArn": "arn", "ClusterStatus": "InService", "InstanceGroups": [group]}
+        return {"ClusterName": "c", "ClusterArn": "arn", "ClusterStatus": "InService", "InstanceGroups": [group]}
 
     def batch_delete_cluster_nodes(self, **request):
         going = [node for node in self.nodes if node.instance_id in set(request["NodeIds"]) - self.protected]

@@ -1,5 +1,5 @@
 from hyperpod.nodes.readiness import sort_workers
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 
 
 def node(name, state, reason="", responding=True):

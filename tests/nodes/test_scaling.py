@@ -10,8 +10,8 @@ RECORD = "v1 idle a=4 b=2"
 
 @pytest.fixture
 def paused(monkeypatch):
-    groups = [{"InstanceGroupName": name, "TargetCount": int(role != "worker")} for name, role in ROLES.items()]
-    monkeypatch.setattr(scaling, "_live", lambda _: scaling.Live({"InstanceGroups": groups}, ROLES, RECORD))
+    counts = {name: int(role != "worker") for name, role in ROLES.items()}
+    monkeypatch.setattr(scaling, "_live", lambda _: scaling.Current("arn", counts, ROLES, RECORD))
     return Target("c", "us-west-2")
 
 

@@ -3,13 +3,13 @@ from types import SimpleNamespace
 import pytest
 
 from hyperpod.access.roster import Node, Roster, numbered
+from hyperpod.aws.fsx import LiveLink
 from hyperpod.doctor.cluster import judge_links, judge_reports, judge_slurm
 from hyperpod.doctor.workstation import check_ssh, check_workstation, install_commands
 from hyperpod.errors import HyperPodError
 from hyperpod.nodes import table as library
 from hyperpod.nodes.table import NodeTable, join, plan_drain, plan_restart, plan_resume
-from hyperpod.portable.slurm_formats import SlurmJob, SlurmNode
-from hyperpod.storage import LiveLink
+from hyperpod.portable.slurm import SlurmJob, SlurmNode
 from hyperpod.target import Target
 
 HEALTHY = {"mount": "", "gpus": 4, "gpu_error": "", "free_gib": 50, "setup": {}}
@@ -85,8 +85,8 @@ def test_drain_and_resume_touch_only_workers_that_need_it():
 
 
 def test_a_drained_login_node_is_healthy_and_a_drained_worker_is_not():
-    assert judge_slurm(make_view("idle", "allocated")).state == "ok"
-    assert judge_slurm(make_view("idle", "drained"))[::2] == ("warning", "gpu/2: drained (no reason given)")
+    assert judge_slurm(make_view("idle", "allocated")).level == "ok"
+    assert judge_slurm(make_view("idle", "drained"))[:2] == ("warning", "gpu/2: drained (no reason given)")
 
 
 @pytest.mark.parametrize(
@@ -102,15 +102,15 @@ def test_a_drained_login_node_is_healthy_and_a_drained_worker_is_not():
 def test_a_fault_on_many_nodes_is_one_finding(fault, subject):
     workers = make_view(*["idle"] * 20).roster.many("gpu")
     reports = dict.fromkeys(workers, HEALTHY | fault) | {workers[0]: HEALTHY}
-    (finding,) = (check for check in judge_reports(reports, has_fsx=True) if check.state != "ok")
-    assert finding.subject == subject
-    assert finding.detail.startswith("gpu/2, gpu/3")
-    assert "and 11 more" in finding.detail
+    (finding,) = (check for check in judge_reports(reports, has_fsx=True) if check.level != "ok")
+    assert finding.where == subject
+    assert finding.message.startswith("gpu/2, gpu/3")
+    assert "and 11 more" in finding.message
 
 
 def test_a_broken_link_is_an_error_in_fsxs_own_words():
     links = [LiveLink("/fsx/a", "s3://b/a/", True), LiveLink("/fsx/b", "s3://b/b/", False, problem="MISCONFIGURED: x")]
-    assert [check[::2] for check in judge_links(links)] == [("error", "/fsx/b to s3://b/b/ is MISCONFIGURED: x")]
+    assert [check[:2] for check in judge_links(links)] == [("error", "/fsx/b to s3://b/b/ is MISCONFIGURED: x")]
 
 
 def test_a_bare_machine_is_told_how_to_install_each_program(monkeypatch, tmp_path):
@@ -118,7 +118,7 @@ def test_a_bare_machine_is_told_how_to_install_each_program(monkeypatch, tmp_pat
     monkeypatch.setattr("hyperpod.access.ssm._INSTALLED_IN", ())
     target = Target("ml", "us-west-2")
     target.aws.identity = {"Arn": "me"}
-    fixes = {check.subject: check.fix for check in check_workstation(target) if check.state != "ok"}
+    fixes = {check.where: check.fix for check in check_workstation(target) if check.level != "ok"}
     assert fixes.keys() == {"pulumi", "ssh", "ssm plugin"}
     assert all("install" in fix or "curl" in fix for fix in fixes.values())
     assert "ubuntu_arm64" in install_commands("apt-get", "aarch64")["plugin"]
@@ -126,4 +126,4 @@ def test_a_bare_machine_is_told_how_to_install_each_program(monkeypatch, tmp_pat
 
 @pytest.mark.parametrize(("version", "state"), [("8.2", "error"), ("8.5", "ok"), ("10.0", "ok")])
 def test_ssh_must_be_new_enough(version, state):
-    assert check_ssh(version, "").state == state
+    assert check_ssh(version, "").level == state

@@ -1,8 +1,8 @@
 import pytest
 
-from hyperpod.jobs.status import JobStatus
+from hyperpod.jobs.job import JobStatus
 from hyperpod.onnode.jobs import states
-from hyperpod.portable.slurm_formats import (
+from hyperpod.portable.slurm import (
     FIELD,
     ROW,
     SlurmJob,

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from hyperpod.aws.cluster import LiveCluster
 from hyperpod.config.model import Cluster, Fsx, Group, Link, Network
 from hyperpod.preflight.changes import Existing, check_changes, check_fixed, check_roles, dropped_links, fixed_settings
 
@@ -9,13 +10,17 @@ HEAD = Group("head", "controller", "ml.c5.xlarge")
 GPU = Group("gpu", "worker", "ml.g5.8xlarge", count=2, threads_per_core=1, partition="gpu")
 CLUSTER = Cluster("t", "us-west-2", (HEAD, GPU), fsx=Fsx(size_gib=2400))
 LIVE = Existing(
-    cluster={
-        "ClusterStatus": "InService",
-        "InstanceGroups": [
-            {"InstanceGroupName": "head", "InstanceType": "ml.c5.xlarge", "ThreadsPerCore": 2},
-            {"InstanceGroupName": "gpu", "InstanceType": "ml.g5.8xlarge", "ThreadsPerCore": 1},
-        ],
-    },
+    cluster=LiveCluster.parse(
+        {
+            "ClusterName": "t",
+            "ClusterArn": "arn",
+            "ClusterStatus": "InService",
+            "InstanceGroups": [
+                {"InstanceGroupName": "head", "InstanceType": "ml.c5.xlarge", "ThreadsPerCore": 2},
+                {"InstanceGroupName": "gpu", "InstanceType": "ml.g5.8xlarge", "ThreadsPerCore": 1},
+            ],
+        }
+    ),
     file_system={"Lifecycle": "AVAILABLE", "StorageCapacity": 2400},
     links={"/dataset": "s3://data/fsx/dataset", "/results": "s3://data/fsx/results/"},
 )
@@ -69,7 +74,7 @@ def test_the_database_is_not_dropped_by_an_edit():
 
 
 def test_a_failed_cluster_may_change_its_types_because_it_is_made_anew():
-    failed = replace(LIVE, cluster={**LIVE.cluster, "ClusterStatus": "Failed"})
+    failed = replace(LIVE, cluster=LIVE.cluster._replace(status="Failed"))
     assert refusals(live=failed, groups=(HEAD, replace(GPU, type="ml.g5.4xlarge"))) == []
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from hyperpod.config.instances import instance_facts
 from hyperpod.jobs.survey import Partition, Survey
-from hyperpod.portable.slurm_formats import SlurmNode
+from hyperpod.portable.slurm import SlurmNode
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +17,6 @@ def survey_of():
         ]
         partitions = {name: Partition("up", None) for name in ("dev", *counts)}
         folders = {"home": "/fsx/ubuntu", "results": "/fsx/results", "shared": "/fsx", "secrets_folder": "/fsx/secrets"}
-        return Survey(nodes, partitions, "dev", types, **folders, secrets=[], digest=0)
+        return Survey(nodes, partitions, "dev", types, **folders, secrets=[])
 
     return make

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from hyperpod.errors import FindingsError, HyperPodError
 from hyperpod.jobs.spec import JobSpec, Script
-from hyperpod.recipes import hydra
+from hyperpod.recipes import launchers
 from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun, load_run
 from hyperpod.recipes.fit import check_fit, fit_recipe, gpu_pools, verdict
@@ -170,4 +170,4 @@ def test_a_file_saved_on_windows_with_nested_overrides_reads_like_a_plain_one(tm
     ],
 )
 def test_text_stays_text_on_hydras_command_line(value, spelt):
-    assert hydra.spell(value) == spelt
+    assert launchers.spell(value) == spelt

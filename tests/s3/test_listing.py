@@ -4,7 +4,7 @@ from xml.sax.saxutils import escape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hyperpod.portable.s3url import S3Url
+from hyperpod.portable.s3 import S3Url
 from hyperpod.s3 import listing
 from hyperpod.s3.client import Reply
 

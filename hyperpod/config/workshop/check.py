@@ -10,7 +10,7 @@ from hyperpod.config.render import PLACEHOLDER_MOUNT_NAME, fsx_dns_name, slurm_l
 from hyperpod.config.rules import check_group_names, check_instance_types, check_roles
 from hyperpod.config.users import check_users
 from hyperpod.config.workshop.files import ManualFiles, check_pair
-from hyperpod.config.workshop.importing import UNUSABLE, find_fsx_id, find_network, find_region, slurm_groups
+from hyperpod.config.workshop.importing import Placeholder, find_fsx_id, find_network, find_region, slurm_groups
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
 from hyperpod.yamlfile.document import in_file_order
 from hyperpod.yamlfile.schema import schema_problems
@@ -44,13 +44,12 @@ def check_manual_files(files: ManualFiles) -> list[Finding]:
 
 
 def _check_ids(files: ManualFiles) -> Iterator[Finding]:
-    """An import can do without a placeholder, and AWS cannot."""
     notes: list[Finding] = []
     find_region(files, None, notes)
     find_network(files, notes)
     find_fsx_id(files, notes)
     for note in notes:
-        if note.level == "error" or note.fix == UNUSABLE:
+        if note.level == "error" or isinstance(note, Placeholder):
             yield note._replace(level="error")
 
 

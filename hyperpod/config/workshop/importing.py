@@ -24,8 +24,11 @@ _KNOWN_KEYS = re.compile(  # those that are carried over, and those that only re
     r"|OnStartDeepHealthChecks|SlurmConfig|LifeCycleConfig|ExecutionRole|Current\w+|Desired\w+|Target\w+|\w*Status"
     r"|ActiveOperations|version|workload_manager|(controller|login)_group|worker_groups|fsx_(dns_name|mountname)"
 )
-UNUSABLE = "fill it in: as it is, it cannot be used"
 _ENV_KEYS = ("AWS_REGION", "SUBNET_ID", "SECURITY_GROUP", "FSX_ID")
+
+
+class Placeholder(Finding):
+    """An import can do without the value, and AWS cannot."""
 
 
 def import_cluster(files: ManualFiles, name: str | None, region: str | None) -> tuple[str, list[Finding]]:
@@ -80,7 +83,8 @@ def _agreed(what: str, claims: list[Claim], pattern: str, notes: list[Finding]) 
         if re.fullmatch(pattern, value) and not re.search(r"-0{8}", value):
             real.append((value, where))
         elif value:
-            notes.append(Finding.warning(f"the {what} {value!r} is a placeholder", UNUSABLE, where))
+            fix = "fill it in: as it is, it cannot be used"
+            notes.append(Placeholder.warning(f"the {what} {value!r} is a placeholder", fix, where))
     for value, where in real[1:]:
         if value != real[0][0]:
             message = f"the {what} is {value} here, but {real[0][0]} in {real[0][1]}"

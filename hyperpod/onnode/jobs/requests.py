@@ -14,8 +14,7 @@ from hyperpod.names import NOTICE_JOB
 from hyperpod.onnode.folders import user
 from hyperpod.onnode.jobs import ledger, notice, states
 from hyperpod.onnode.jobs.records import EVENTS, history_file, newest_first, submitted
-from hyperpod.portable.slurm import Slurm, SlurmError
-from hyperpod.portable.slurm_formats import SlurmJob
+from hyperpod.portable.slurm import Slurm, SlurmError, SlurmJob
 
 CHUNK = 1 << 20
 FARTHEST_BACK = 2000  # jobs of one name

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.onnode.jobs.records import EVENTS, newest_first
-from hyperpod.portable.slurm import Slurm
-from hyperpod.portable.slurm_formats import ENDINGS, SlurmJob
+from hyperpod.portable.slurm import ENDINGS, Slurm, SlurmJob
 
 OUT_OF_TIME = 124  # as timeout(1) exits
 STOPPED = 143  # as by SIGTERM

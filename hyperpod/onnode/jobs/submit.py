@@ -1,4 +1,4 @@
-"""Carry out a plan that the laptop made: write its folder and call sbatch. The same plan is never carried out twice."""
+"""Tell `hp` what the cluster offers, and carry out the plan that it makes. The same plan is never carried out twice."""
 
 from __future__ import annotations
 
@@ -14,20 +14,37 @@ from typing import Any
 from hyperpod.errors import HyperPodError
 from hyperpod.files import write_file
 from hyperpod.onnode.channel import ARCHIVE
-from hyperpod.onnode.folders import can_create, shared_home, user
-from hyperpod.onnode.jobs import ledger
+from hyperpod.onnode.folders import SHARED, can_create, secrets_folder, shared_home, user
+from hyperpod.onnode.jobs import ledger, secrets
 from hyperpod.onnode.jobs.records import EVENTS, RECEIPT, VERSION, append, history_file, locked, newest_first
-from hyperpod.onnode.jobs.survey import survey
 from hyperpod.portable import hostlist
-from hyperpod.portable.slurm import Slurm, SlurmError
+from hyperpod.portable.resources import read_resources
+from hyperpod.portable.slurm import Slurm, SlurmError, parse_nodes, parse_partitions
 
 
-def submit(plan: dict[str, Any], digest: int, code: str | None, uploaded: str | None) -> dict[str, Any]:
-    """The receipt; or a new survey, if the plan was made against a stale one."""
-    if not Path(plan["folder"]).exists() and (facts := survey())["digest"] != digest:
-        return {"survey": facts}
+def survey() -> dict[str, Any]:
+    instances = []
+    with suppress(OSError, HyperPodError):
+        instances = read_resources().instances
+    output = Slurm().listing()
+    partitions = parse_partitions(output)
+    results = SHARED / "results" if can_create(SHARED / "results") else shared_home() / "results"
+    return {
+        "nodes": parse_nodes(output),
+        "partitions": {name.rstrip("*"): partitions[name] for name in sorted(partitions)},
+        "default_partition": next((name[:-1] for name in partitions if name.endswith("*")), None),
+        "instance_types": {instance.hostname: instance.type for instance in instances},
+        "home": str(shared_home()),
+        "results": str(results),
+        "shared": str(SHARED if SHARED.is_dir() else shared_home()),
+        "secrets_folder": str(secrets_folder().resolve()),
+        "secrets": secrets.names(),
+    }
+
+
+def submit(plan: dict[str, Any], code: str | None, uploaded: str | None) -> Any:
     try:
-        return {"receipt": _submit_once(plan, code, uploaded)}
+        return _submit_once(plan, code, uploaded)
     finally:
         if uploaded:
             Path(uploaded).unlink(missing_ok=True)

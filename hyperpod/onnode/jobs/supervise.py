@@ -20,8 +20,7 @@ from hyperpod.onnode.jobs import FAILURES, ledger, secrets, streams
 from hyperpod.onnode.jobs.records import EVENTS, newest_first
 from hyperpod.onnode.jobs.states import OUT_OF_TIME, STOPPED
 from hyperpod.onnode.jobs.warning import warn_processes
-from hyperpod.portable.slurm import Slurm, SlurmError, run_slurm
-from hyperpod.portable.slurm_formats import SlurmJob
+from hyperpod.portable.slurm import Slurm, SlurmError, SlurmJob, run_slurm
 from hyperpod.waiting import ticks
 
 CHECKPOINTED = (0, 75, 128 + signal.SIGUSR1, 128 + signal.SIGTERM)  # how programs leave when warned; 75 is EX_TEMPFAIL

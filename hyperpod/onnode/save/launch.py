@@ -1,4 +1,4 @@
-"""Start a task unless it has been started, and say how far it is. The task outlives the connection."""
+"""Running a task in the background, so that it outlives the connection, and saying how far it is."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ import json
 import os
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
+from hyperpod.errors import HyperPodError
 from hyperpod.files import read_file, write_file
 from hyperpod.onnode.channel import ARCHIVE
+from hyperpod.onnode.save.restoring import restore
+from hyperpod.onnode.save.saving import list_unsaved, save
+from hyperpod.onnode.save.task import Task
+from hyperpod.onnode.save.workers import SharedProgress
 from hyperpod.waiting import ticks
 
 HOME = Path("/var/lib/hyperpod-kit-save")
@@ -48,3 +56,43 @@ def follow(id: str, task: dict[str, Any]) -> Any:
     if ended:
         return {"error": f"it ended early\n{read_file(folder / 'log')[-2000:]}".strip()}
     return {"progress": json.loads(read_file(folder / "progress.json") or "{}")}
+
+
+def require_mount(root: str) -> None:
+    os.listdir(root)  # which wakes an automount, and fails if that cannot mount
+    if not os.path.ismount(root):
+        raise HyperPodError(f"{root} is not mounted on the controller", f"hp ssh controller -- sudo mount {root}")
+
+
+def publish(progress: SharedProgress) -> None:
+    while True:
+        counts = {
+            "stage": progress.stage,
+            "files": progress.total_files or progress.files,
+            "size": progress.moved.value,
+        }
+        write_file(Path("progress.json"), json.dumps(counts))
+        time.sleep(1)
+
+
+def carry_out(task: Task, progress: SharedProgress) -> object:
+    with open(f"{task.state}/lock", "w") as lock:
+        if task.action != "list":
+            progress.begin("earlier")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        require_mount(task.root)
+        counts = {"list": list_unsaved, "save": save, "restore": restore}[task.action](task, progress)
+        require_mount(task.root)
+    return counts
+
+
+def work() -> None:
+    progress = SharedProgress()
+    threading.Thread(target=publish, args=(progress,), daemon=True).start()
+    try:
+        result = {"counts": carry_out(Task.parse(json.loads(Path("task.json").read_text())), progress)}
+    except HyperPodError as error:
+        result = {"error": error.message, "fix": error.fix}
+    except (BrokenProcessPool, OSError) as error:
+        result = {"error": str(error)}
+    write_file(Path("result.json"), json.dumps(result))

@@ -19,8 +19,7 @@ from hyperpod.onnode.save.tree import Changed, Content, fingerprint, holds_data
 from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
 from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, Posix, read_posix
-from hyperpod.portable.s3url import is_path, parent_of
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object, is_path, parent_of
 
 # The mode of a folder that a restore has made and not yet finished, by which the next one knows it too.
 UNFINISHED = 0o1700

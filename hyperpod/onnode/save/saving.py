@@ -30,7 +30,7 @@ from hyperpod.onnode.save.tree import (
 from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
 from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import Owner, posix_headers
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object
 from hyperpod.waiting import pauses
 
 PASSES = 5

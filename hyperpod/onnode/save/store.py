@@ -17,7 +17,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import AwsError, Reply, RoleClient
 from hyperpod.onnode.save.keys import INDEX, likely_parts, parts_of
 from hyperpod.onnode.save.tree import Content
-from hyperpod.portable.s3xml import Object, parse_page, xml_fields
+from hyperpod.portable.s3 import Object, parse_page, xml_fields
 
 INDEX_VERSION = 1
 SMALL = 2**20  # anything larger goes through the few part threads, which bounds the memory in use

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError
@@ -78,7 +78,7 @@ def test_a_connection_tells_a_failed_command_from_a_lost_login_and_resends_neith
     cluster, inside, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("HP_HOME", str(tmp_path))
-    connection, marker = connect(Target(file=cluster.file)), f"/tmp/{secrets.token_hex(4)}"
+    connection, marker = Connection(Target(file=cluster.file)), f"/tmp/{secrets.token_hex(4)}"
     assert connection.run(["exit", "255"], check=False).returncode == 255
     with pytest.raises(HyperPodError, match=r"ls failed on login/1: .*No such file"):
         connection.run(["ls", "/nowhere"])

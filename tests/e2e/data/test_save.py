@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from hyperpod.access.connection import connect
+from hyperpod.access.connection import Connection
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import RoleClient
 from hyperpod.onnode.save import restoring, saving
@@ -218,7 +218,7 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
 ):
     cluster = new_cluster(LINKED)
     target = Target(file=cluster.file)
-    bucket, connection = own_bucket(target), connect(target, "controller")
+    bucket, connection = own_bucket(target), Connection(target, "controller")
 
     def shell(script):
         return cluster.node_exec("controller", "sh", "-ec", script).stdout

@@ -20,7 +20,7 @@ from hyperpod.onnode.save.task import Link, Tally, Task
 from hyperpod.onnode.save.tree import Content, walk
 from hyperpod.onnode.save.workers import Worker
 from hyperpod.portable.hsm import InS3, LustreFile, judge_file, parse_states
-from hyperpod.portable.s3xml import Object
+from hyperpod.portable.s3 import Object
 from hyperpod.saves.report import SaveSummary, read_counts
 
 

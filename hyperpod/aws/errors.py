@@ -1,7 +1,9 @@
-"""Turn botocore's exceptions into a sentence with the fix."""
+"""Telling botocore's exceptions apart, and turning them into a sentence with the fix."""
 
-from hyperpod.aws.session import error_code, is_denied
-from hyperpod.errors import HyperPodError
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from hyperpod.errors import Finding, HyperPodError
 
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
 _INVALID = {"InvalidClientTokenId", "UnrecognizedClientException", "AuthFailure", "InvalidAccessKeyId"}
@@ -40,3 +42,41 @@ def is_offline(error: Exception) -> bool:
     from botocore import exceptions as boto
 
     return isinstance(error, boto.ConnectionError | boto.HTTPClientError)
+
+
+def error_code(error: BaseException) -> str:
+    """AWS's code for a failed call, such as `ResourceNotFound`; empty for any other exception."""
+    response = getattr(error, "response", None)
+    return str(response.get("Error", {}).get("Code", "")) if isinstance(response, dict) else ""
+
+
+def is_denied(error: BaseException) -> bool:
+    return error_code(error) in {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403"}
+
+
+def is_missing(error: BaseException) -> bool:
+    """Whether AWS says that what a call names does not exist. Each service has its own codes for that."""
+    return any(word in error_code(error) for word in ("NotFound", "NoSuch", ".Malformed", "404"))
+
+
+@contextmanager
+def ignoring(*kinds: Callable[[BaseException], bool]) -> Iterator[None]:
+    """As `suppress`, for errors that only their code tells apart."""
+    try:
+        yield
+    except Exception as error:
+        if not any(is_kind(error) for is_kind in kinds):
+            raise
+
+
+def as_finding(error: BaseException, where: str = "") -> Finding:
+    known = explain_or_raise(error)
+    return Finding.error(known.message, known.fix, where)
+
+
+def guarded(where: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Finding]:
+    """A check that cannot be made is a finding too, and does not stop the others."""
+    try:
+        yield from check()
+    except Exception as error:
+        yield as_finding(error, where)
