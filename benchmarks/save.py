@@ -18,10 +18,10 @@ from data import DATASETS, TOOL_NAMES, Bench, Timing, slow_s3
 # The controller's program, without its check that the folder is a mount.
 PROGRAM = """
 import sys
-from hyperpod.onnode.save import restoring, saving, task, workers
+from hyperpod.onnode.save import restoring, saving, workers
 action, root, state = sys.argv[1:]
 run = saving.save if action == "save" else restoring.restore
-counts = run(task.Task(action, root, state, "us-east-1", "bench"), workers.SharedProgress())
+counts = run(workers.Task(action, root, state, "us-east-1", "bench"), workers.SharedProgress())
 assert not counts.keys() & {*saving.UNSETTLED, "unreadable"}
 """
 

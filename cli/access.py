@@ -16,9 +16,8 @@ from hyperpod.access.roster import Node
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
-from .meter import metered
 from .options import DryRun, Json, WithCommand, command
-from .output import print_json, say
+from .output import metered, print_json, say
 from .ssh import exec_ssh, log_in, remote_command
 
 app = typer.Typer()

@@ -18,9 +18,8 @@ from hyperpod.s3.client import S3
 from hyperpod.target import Target
 from hyperpod.wording import amount_text, count_text, printable, size_text
 
-from .meter import metered
 from .options import DryRun, Json, command, group
-from .output import print_json, print_table, say
+from .output import metered, print_json, print_table, say
 
 app = typer.Typer()
 verbs = group(app, "data", "Stage datasets and fetch results, through S3.")

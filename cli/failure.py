@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hyperpod.aws.errors import explain
+from hyperpod.aws.session import explain
 from hyperpod.errors import FindingsError, from_os
 
 

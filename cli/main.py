@@ -28,7 +28,7 @@ SECTIONS = {
     },
     "End": {
         "down": ("stack", "Save the data, then delete the cluster."),
-        "leftovers": ("leftovers", "Find what still bills, even without Pulumi's state."),
+        "leftovers": ("stack", "Find what still bills, even without Pulumi's state."),
     },
     "Reach": {
         "ssh": ("access", "Log in to a node, or run a command on it."),
@@ -42,14 +42,14 @@ SECTIONS = {
         "nodes": ("nodes", "List, drain, reboot or replace nodes."),
         "job": ("job", "Submit, watch and cancel Slurm jobs."),
         "sweep": ("sweep", "Run a grid or list of configurations."),
-        "pipeline": ("pipeline", "Run stages that depend on each other."),
+        "pipeline": ("sweep", "Run stages that depend on each other."),
         "secret": ("secret", "Keep tokens for jobs."),
         "image": ("image", "Import and manage container images."),
         "recipe": ("recipe", "Run AWS's HyperPod recipes."),
-        "espnet": ("espnet", "Write ESPnet's and Kaldi's settings for this cluster."),
+        "espnet": ("recipe", "Write ESPnet's and Kaldi's settings for this cluster."),
     },
     "Rehearse": {
-        "rehearse": ("rehearse", "Try the cluster file from up to down, locally and for nothing."),
+        "rehearse": ("sandbox", "Try the cluster file from up to down, locally and for nothing."),
         "sandbox": ("sandbox", "Start, stop or use a local AWS."),
     },
 }

@@ -6,11 +6,10 @@ import typer
 from typer import Argument, Option
 
 from hyperpod.access.connection import Connection
-from hyperpod.errors import UsageError
+from hyperpod.errors import UsageError, warn
 from hyperpod.nodes import table as library
 from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
 from hyperpod.nodes.table import Restart, named, view_nodes
-from hyperpod.progress import warn
 from hyperpod.target import Target
 
 from .options import DryRun, Force, Json, Yes, command, targeted

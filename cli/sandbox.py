@@ -1,19 +1,38 @@
+"""hp rehearse and hp sandbox"""
+
 import contextlib
 import json
 import os
 import signal
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.sandbox import rehearsal
 from hyperpod.sandbox.control import Sandbox
+from hyperpod.target import DEFAULT_FILE
 
-from .options import group
-from .output import say
+from .options import File, group
+from .output import print_table, say
 
 app = typer.Typer()
 verbs = group(app, "sandbox", "Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
+
+
+@app.command()
+def rehearse(file: File = DEFAULT_FILE) -> None:
+    """Bring the file's cluster up in a sandbox, run a job, and tear it down. Example: hp rehearse -f big.yaml"""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the sandbox is stopped
+    stages: list[rehearsal.Stage] = []
+    try:
+        stages.extend(rehearsal.rehearse(file, say))
+    finally:
+        if stages:
+            say("")
+            print_table(("stage", "seconds"), [(name, f"{seconds:.1f}") for name, seconds in stages])
+    print(f"The rehearsal passed in {sum(stage.seconds for stage in stages):.0f} s. Nothing reached AWS.")
 
 
 @verbs.command()

@@ -1,4 +1,4 @@
-"""`hp sweep`"""
+"""hp sweep and hp pipeline: jobs of many parts."""
 
 from collections import Counter
 from pathlib import Path
@@ -10,10 +10,10 @@ from typer import Argument, Option
 from hyperpod.client import Client
 from hyperpod.errors import UsageError
 from hyperpod.jobs.client import Configuration
-from hyperpod.jobs.files import load_sweep
+from hyperpod.jobs.files import load_pipeline, load_sweep
 from hyperpod.jobs.spec import Sweep
 
-from .job import Wait, await_all
+from .job import Follow, Wait, await_all
 from .options import DryRun, Flags, Json, command
 from .output import print_json, print_table, say
 
@@ -73,3 +73,30 @@ def _await_sweep(client: Client, work: Sweep) -> None:
     ledger = client.ledger(work)
     _summarize(ledger)
     raise typer.Exit(0 if all(entry.state == "done" for entry in ledger) else 1)
+
+
+@command(app, keys=("tag", "notify"))
+def pipeline(
+    client: Client,
+    flags: Flags,
+    path: Annotated[Path, Argument(metavar="FILE", help="A file with `stages`.")],
+    first: Annotated[str | None, Option("--from", metavar="STAGE", help="Start with this stage.")] = None,
+    last: Annotated[str | None, Option("--to", metavar="STAGE", help="Stop after this stage.")] = None,
+    wait: Wait = False,
+    follow: Follow = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Queue stages that run in order, each with its own resources, and print their ids.
+
+    hp pipeline pipeline.yaml --from train --follow
+    """
+    work = load_pipeline(path, flags, client.read_file).between(first, last)
+    if dry_run:
+        print(client.preview(work), end="")
+        return
+    jobs = client.pipeline(work)
+    for stage, job in zip(work.stages, jobs, strict=True):
+        print(job.id, flush=True)
+        say(f"queued {stage.name} as job {job.id} in {job.folder}")
+    if wait or follow:
+        raise typer.Exit(await_all(jobs, follow))

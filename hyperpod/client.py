@@ -3,14 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say, quiet
 from hyperpod.images.importing import resolve_image
 from hyperpod.jobs.client import Configuration, JobClient
 from hyperpod.jobs.files import grid, load_job, load_pipeline, load_sweep
 from hyperpod.jobs.job import Job, JobStatus
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
 from hyperpod.portable.slurm import SlurmNode
-from hyperpod.progress import Say, quiet
 from hyperpod.target import DEFAULT_USER, Target
 
 __all__ = ["Client", "Configuration", "Container", "HyperPodError", "Job", "JobSpec", "JobStatus", "Pipeline", "Script"]

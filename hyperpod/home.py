@@ -53,6 +53,8 @@ class Cache:
         return {}
 
     def add(self, entries: dict[str, Any]) -> None:
-        record = {"version": _VERSION, "entries": self.read() | entries}
+        self.write(self.read() | entries)
+
+    def write(self, entries: dict[str, Any]) -> None:
         with suppress(OSError):
-            write_file(folder("cache") / self._name, json.dumps(record))
+            write_file(folder("cache") / self._name, json.dumps({"version": _VERSION, "entries": entries}))

@@ -26,9 +26,10 @@ def first_few(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
-def indented(lines: Sequence[str], limit: int = 10) -> str:
+def indented(lines: Sequence[str], limit: int = 10, total: int = 0) -> str:
     """The start of a list that may be a million long, indented to follow a sentence."""
-    rest = [f"and {len(lines) - limit:,} more"] if len(lines) > limit else []
+    more = (total or len(lines)) - len(lines[:limit])
+    rest = [f"and {more:,} more"] if more else []
     return "".join(f"\n  {printable(line)}" for line in (*lines[:limit], *rest))
 
 

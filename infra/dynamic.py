@@ -15,7 +15,7 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.session import explain_or_raise
 from hyperpod.deployment.identity import Deployment
 
 Props = dict[str, Any]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pulumi
 
-from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.session import explain_or_raise
 from hyperpod.config import render
 from hyperpod.config.load import check_file
 from hyperpod.errors import FindingsError

@@ -14,7 +14,7 @@ from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.links import EVENTS, set_exports, wrongly_exporting
 from hyperpod.errors import HyperPodError
 from hyperpod.portable.s3 import S3Url
-from hyperpod.stack.recovery import growth_failed
+from hyperpod.stack.operations import growth_failed
 
 from .context import Context, Part
 from .dynamic import Props, Provider, declare

@@ -16,21 +16,7 @@ from .host import ensure_file
 from .log import log, quoted
 from .node import Node, find_place
 from .settings import INSTALLED, SETTINGS_FILE, Report, Settings, load_settings
-from .steps import (
-    accounting,
-    accounts,
-    containers,
-    directory,
-    folders,
-    homes,
-    hooks,
-    login,
-    mount,
-    pyxis,
-    slurm,
-    ssh,
-    upkeep,
-)
+from .steps import accounting, accounts, containers, directory, folders, homes, hooks, login, mount, slurm, ssh, upkeep
 
 Step = tuple[str, Callable[[Node], None]]
 
@@ -46,7 +32,7 @@ STEPS = (
     ("containers", containers.place_storage, EVERY_ROLE),
     ("upkeep", upkeep.keep_up, EVERY_ROLE),
     ("slurm-conf", slurm.wait_for_configuration, CONTROLLER),
-    ("pyxis", pyxis.load_once, CONTROLLER),
+    ("pyxis", containers.load_once, CONTROLLER),
     ("accounting", accounting.start_accounting, CONTROLLER),
     ("slurmctld", slurm.start_controller, CONTROLLER),
     ("slurmd", slurm.start_slurmd, ("login", "worker")),

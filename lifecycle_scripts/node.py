@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, warn
 from hyperpod.portable.resources import RESOURCES, Resources, read_resources
-from hyperpod.progress import warn
 
 from .host import wait_for
 from .log import log

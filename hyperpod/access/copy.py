@@ -10,14 +10,13 @@ from typing import Any, Literal, NamedTuple
 from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Runtime
 from hyperpod.aws.data_bucket import delete_versions
-from hyperpod.aws.errors import is_denied, is_missing
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, is_denied, is_missing
+from hyperpod.errors import Progress, Say
 from hyperpod.names import TRANSFER_PREFIX, data_bucket
 from hyperpod.onnode import copy as on_node
 from hyperpod.onnode.copy import INLINE_PART, PART, Sources, pack, redeem, ticket, unpack
 from hyperpod.portable.batches import in_order
 from hyperpod.portable.s3 import S3Url
-from hyperpod.progress import Progress, Say
 from hyperpod.wording import count_text, size_text
 
 INLINE_LIMIT = 512 * 1024  # SSM carries this much in the time that it takes to set up the way through S3

@@ -12,7 +12,7 @@ from hyperpod.access.roster import Node
 from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
-from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.session import explain_or_raise
 from hyperpod.onnode import relay
 from hyperpod.target import Target
 

@@ -1,6 +1,7 @@
 """Finding a cluster's nodes in AWS, and remembering them so that most logins need not ask."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -20,13 +21,10 @@ from hyperpod.aws.cluster import (
 )
 from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
-from hyperpod.files import write_file
-from hyperpod.home import digest, folder
+from hyperpod.home import Cache, digest
 from hyperpod.target import Target
 
-_VERSION = 1
 _RECENT_SECONDS = 30
-_LARGEST_REMEMBERED_FILE = 2**20
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
@@ -85,69 +83,56 @@ def _ask_a_node(aws: Aws, roster: Roster) -> Iterator[dict[str, Any]]:
             yield dict(json.loads(ssm.run_script(aws, roster, node, f"cat /opt/ml/config/{PARAMETERS_FILE}")))
 
 
+def _place(target: Target) -> str:
+    return digest(target.given_region, target.chosen_profile)
+
+
+def _lookups(name: str) -> Cache:
+    return Cache(f"lookups-{digest(name)}")
+
+
 def remember(target: Target, roster: Roster) -> Roster:
-    record = {"version": _VERSION, "credentials": _credentials(), "directory": roster}
-    write_file(_cache(target), json.dumps(record))
+    _lookups(target.name).add({_place(target): [_credentials(), time.time(), roster]})
     return roster
 
 
-def remembered(target: Target) -> Roster | None:
-    """The last lookup, unless the credentials have changed since and may now mean another account."""
-    credentials, roster = _read(_cache(target))
-    return roster if credentials == _credentials() else None
+def remembered(target: Target, seconds: float = math.inf) -> Roster | None:
+    """The last lookup, unless it is older than that, or the credentials have changed and may mean another account."""
+    credentials, when, roster = _lookups(target.name).read().get(_place(target), ("", 0, None))
+    return _roster(*roster) if credentials == _credentials() and time.time() - when < seconds else None
+
+
+def _roster(name: str, arn: str, status: str, roles: dict[str, str], nodes: list[list[Any]]) -> Roster:
+    return Roster(name, arn, status, roles, tuple(map(Node._make, nodes)))
 
 
 def look_up_for(target: Target, selector: str | None) -> Roster:
     """An instance id never passes to another node, so a recent lookup will do: a hundred dead nodes cost one."""
-    roster = remembered(target)
-    if roster and any(node.instance_id == selector for node in roster.nodes):
-        with suppress(FileNotFoundError):
-            if time.time() - _cache(target).stat().st_mtime < _RECENT_SECONDS:
-                return roster
-    return look_up(target)
+    roster = remembered(target, _RECENT_SECONDS)
+    return roster if roster and any(node.instance_id == selector for node in roster.nodes) else look_up(target)
 
 
 def by_name(target: Target) -> Target:
     """The same cluster, without its file. While that is unchanged, a login is spared loading a YAML parser."""
-    if target.file is None or not target.file.is_file() or target.file.stat().st_size > _LARGEST_REMEMBERED_FILE:
+    if target.file is None or not target.file.is_file() or target.file.stat().st_size > 2**20:
         return target
-    note = folder("lookups") / f"file.{digest(target.file.absolute())}"
-    content = digest(target.file.read_bytes(), target.region_option)
-    with suppress(FileNotFoundError, ValueError):
-        seen, name, region = json.loads(note.read_bytes())
-        if seen == content:
-            return Target(name, region, target.profile, None, target.user, target.identity)
-    write_file(note, json.dumps([content, target.name, target.given_region]))
-    return target
+    cache, content = (
+        Cache(f"file-{digest(target.file.absolute())}"),
+        digest(target.file.read_bytes(), target.region_option),
+    )
+    if not (named := cache.read().get(content)):
+        cache.write({content: (named := [target.name, target.given_region])})
+    return Target(named[0], named[1], target.profile, None, target.user, target.identity)
 
 
 def sightings(name: str) -> Iterator[Roster]:
     """Every cluster of that name that was looked up from here, in any account or region."""
-    return filter(None, (_read(path)[1] for path in _caches(name)))
+    return (_roster(*roster) for _, _, roster in _lookups(name).read().values())
 
 
 def forget_lookups(name: str, arns: set[str]) -> None:
-    for path in _caches(name):
-        roster = _read(path)[1]
-        if roster is None or roster.arn in arns:
-            path.unlink(missing_ok=True)
-
-
-def _cache(target: Target) -> Path:
-    return folder("lookups") / f"{digest(target.name)}.{digest(target.given_region, target.chosen_profile)}.json"
-
-
-def _caches(name: str) -> list[Path]:
-    return sorted(folder("lookups").glob(f"{digest(name)}.*.json"))
-
-
-def _read(path: Path) -> tuple[str, Roster | None]:
-    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):  # it is only a cache
-        record = json.loads(path.read_bytes())
-        if record["version"] == _VERSION:
-            name, arn, status, roles, nodes = record["directory"]
-            return record["credentials"], Roster(name, arn, status, roles, tuple(map(Node._make, nodes)))
-    return "", None
+    cache = _lookups(name)
+    cache.write({place: entry for place, entry in cache.read().items() if _roster(*entry[2]).arn not in arns})
 
 
 def _credentials() -> str:

@@ -10,7 +10,7 @@ import sys
 
 from hyperpod.access.keys import choose_key
 from hyperpod.access.tunnel import Login, check_user, enrol, locate, open_tunnel
-from hyperpod.aws.errors import explain_or_raise
+from hyperpod.aws.session import explain_or_raise
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 

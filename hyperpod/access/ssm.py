@@ -11,8 +11,7 @@ import threading
 from typing import NamedTuple
 
 from hyperpod.access.roster import Node, Roster
-from hyperpod.aws.errors import error_code, is_denied, is_offline
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, error_code, is_denied, is_offline
 from hyperpod.errors import HyperPodError
 
 PLUGIN = "session-manager-plugin"

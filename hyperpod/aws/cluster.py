@@ -8,12 +8,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from hyperpod.aws import shapes
-from hyperpod.aws.errors import ignoring, is_denied, is_missing
-from hyperpod.aws.session import Aws, if_exists, pages, tag_values
-from hyperpod.errors import HyperPodError
+from hyperpod.aws.session import Aws, if_exists, ignoring, is_denied, is_missing, pages, tag_values
+from hyperpod.errors import HyperPodError, Say, unrepeated
 from hyperpod.names import PAUSED_TAG
 from hyperpod.portable.s3 import S3Url
-from hyperpod.progress import Say, unrepeated
 from hyperpod.waiting import is_a, polls
 
 CHANGING = ("Updating", "SystemUpdating", "RollingBack")

@@ -7,11 +7,9 @@ from typing import Any, TypedDict, cast
 
 from hyperpod import names
 from hyperpod.aws import policies, shapes
-from hyperpod.aws.errors import is_denied
-from hyperpod.aws.session import Aws, if_exists, tag_list, tag_values
-from hyperpod.errors import HyperPodError
+from hyperpod.aws.session import Aws, if_exists, is_denied, tag_list, tag_values
+from hyperpod.errors import HyperPodError, Say, quiet
 from hyperpod.portable.s3 import S3Url
-from hyperpod.progress import Say, quiet
 
 _PRIVATE: shapes.s3.PublicAccessBlockConfigurationTypeDef = {
     "BlockPublicAcls": True,

@@ -9,9 +9,8 @@ from hyperpod import names
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import cluster_tags, find_cluster, list_clusters
 from hyperpod.aws.data_bucket import delete_bucket
-from hyperpod.aws.errors import is_denied
 from hyperpod.aws.fsx import list_associations, list_file_systems
-from hyperpod.aws.session import Aws, if_exists, pages, tag_list, tag_values
+from hyperpod.aws.session import Aws, if_exists, is_denied, pages, tag_list, tag_values
 
 # In an order in which they can be deleted.
 KINDS = (

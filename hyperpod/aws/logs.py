@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hyperpod.aws import shapes
-from hyperpod.aws.errors import ignoring, is_missing
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, ignoring, is_missing
 from hyperpod.portable.batches import in_order
 
 _STREAMS = "LifecycleConfig/"

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from hyperpod.aws import shapes
-from hyperpod.aws.errors import explain_or_raise
-from hyperpod.aws.session import Aws, pages
+from hyperpod.aws.session import Aws, explain_or_raise, pages
 from hyperpod.home import Cache
 
 HOURS_A_MONTH = 730  # AWS's own convention

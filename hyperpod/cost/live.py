@@ -7,11 +7,10 @@ from dataclasses import replace
 from hyperpod.access.lookup import look_up
 from hyperpod.aws.cluster import find_cluster, group_roles, require_cluster
 from hyperpod.aws.data_bucket import DataBucket
-from hyperpod.aws.errors import ignoring, is_denied
 from hyperpod.aws.fsx import find_file_system
 from hyperpod.aws.inventory import Resource, take_inventory
 from hyperpod.aws.network import find_subnet, table_of, working_routes
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, ignoring, is_denied
 from hyperpod.cost.estimate import (
     ADDRESS,
     BILLING_KINDS,

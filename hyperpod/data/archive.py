@@ -18,10 +18,9 @@ from typing import Any
 
 from hyperpod.data.folder import check_unchanged, leaves_tree, reliable_ctime
 from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Progress
 from hyperpod.portable.posix import FOLDER_MODE, LINK_MODE, Owner, posix_headers, usable_mode
 from hyperpod.portable.s3 import S3Url, parent_of, parents
-from hyperpod.progress import Progress
 from hyperpod.s3.client import S3, Parts, Steps
 from hyperpod.s3.objects import MEMORY, SMALL, Count, Stored, checksum, put_bytes, put_parts
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Runtime
 from hyperpod.data.tree import Source
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Progress
 from hyperpod.onnode import lustre as on_node
 from hyperpod.onnode.lustre import Expected
 from hyperpod.portable.batches import batched
 from hyperpod.portable.hsm import LustreFile
 from hyperpod.portable.posix import Owner
-from hyperpod.progress import Progress
 from hyperpod.target import Target
 from hyperpod.wording import count_text, indented
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from hyperpod.data.matches import Matches
 from hyperpod.data.tree import STATE, Content, Excluded, Source, is_excluded
+from hyperpod.errors import Progress
 from hyperpod.portable.posix import Owner, read_posix
 from hyperpod.portable.s3 import Object, S3Url, parents
-from hyperpod.progress import Progress
 from hyperpod.s3.client import S3, S3Error, Task
 from hyperpod.s3.listing import AT_ONCE, list_page, list_ranges
 from hyperpod.s3.objects import CHECKSUM, SMALL, Failures, head, stored

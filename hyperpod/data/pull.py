@@ -14,11 +14,10 @@ from hyperpod.data.lustre import Lustre
 from hyperpod.data.matches import Matches
 from hyperpod.data.places import Found, Layer, Origin, aws_for, browse_existing, find_origin
 from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Progress, warn
 from hyperpod.files import DRAFT
 from hyperpod.portable.posix import read_posix, usable_mode
 from hyperpod.portable.s3 import is_path, parent_of, parents
-from hyperpod.progress import Progress, warn
 from hyperpod.s3.client import S3, Task
 from hyperpod.s3.objects import CHECKSUM, Failures, get, head, local_checksum, stored
 from hyperpod.target import Target

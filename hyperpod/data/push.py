@@ -15,10 +15,9 @@ from hyperpod.data.matches import Matches
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, PushPlan
 from hyperpod.data.tree import STATE, Excluded, Source, count_files, exclusion, is_excluded, name_problem, unimportable
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Progress, UsageError, warn
 from hyperpod.portable.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
 from hyperpod.portable.s3 import SCHEME, S3Url
-from hyperpod.progress import Progress, warn
 from hyperpod.s3.client import S3, Task
 from hyperpod.s3.endpoint import PART_SIZE
 from hyperpod.s3.objects import Failures, abort_uploads, copy, delete, head, put_bytes

@@ -7,9 +7,8 @@ from hyperpod.data.counts import Tally, layer_root, objects_at, tally
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
 from hyperpod.data.tree import name_problem
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Progress
 from hyperpod.portable.hsm import LustreFile
-from hyperpod.progress import Progress
 from hyperpod.s3.client import S3
 from hyperpod.storage import find_storage
 from hyperpod.target import Target

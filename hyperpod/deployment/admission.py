@@ -13,7 +13,7 @@ from hyperpod.names import data_bucket
 from hyperpod.nodes import capacity
 from hyperpod.preflight.changes import Existing, added_links, check_changes, dropped_links
 from hyperpod.preflight.checks import preflight
-from hyperpod.preflight.zones import choose_zone
+from hyperpod.preflight.network import choose_zone
 from hyperpod.target import Target
 
 _UNUSED = ("CREATING", "FAILED", "DELETING")

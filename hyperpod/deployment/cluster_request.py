@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import UNDER_WAY, LiveCluster, is_paused, watch
-from hyperpod.aws.errors import error_code
-from hyperpod.aws.session import Aws, tag_values
+from hyperpod.aws.session import Aws, error_code, tag_values
 from hyperpod.deployment.identity import Deployment, note_cluster
 from hyperpod.deployment.removal import delete_kinds
 from hyperpod.diagnosis.failure import explain_failure
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.nodes import capacity
-from hyperpod.progress import Say
 from hyperpod.waiting import pauses, retry, ticks
 
 _IAM_SECONDS = 120

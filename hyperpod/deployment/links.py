@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from hyperpod.access.connection import Connection
-from hyperpod.aws.errors import explain_or_raise
 from hyperpod.aws.fsx import read_association
 from hyperpod.aws.inventory import Resource
-from hyperpod.aws.session import Aws, if_exists
+from hyperpod.aws.session import Aws, explain_or_raise, if_exists
 from hyperpod.deployment.identity import Deployment
-from hyperpod.errors import Finding, HyperPodError
+from hyperpod.errors import Finding, HyperPodError, Say
 from hyperpod.names import MOUNT
 from hyperpod.portable.s3 import S3Url
-from hyperpod.progress import Say
 from hyperpod.saves import control
 from hyperpod.storage import live_links
 from hyperpod.target import Target
@@ -25,8 +23,10 @@ EVENTS: list[Literal["NEW", "CHANGED", "DELETED"]] = ["NEW", "CHANGED", "DELETED
 def _unsaved(target: Target, paths: list[str]) -> dict[str, int]:
     """For those of these folders, given from the file system's root, that hold files which S3 lacks: how many."""
     folders = [MOUNT + path.rstrip("/") for path in paths]
-    counts = control.unsaved_under(Connection(target, "controller"), live_links(target), folders) if paths else {}
-    return {folder: count for folder, count in counts.items() if count}
+    listed = (
+        (folder, control.unsaved(Connection(target, "controller"), live_links(target), folder)) for folder in folders
+    )
+    return {folder: counts["unsaved"].files for folder, counts in listed if "unsaved" in counts}
 
 
 def _holds_files(aws: Aws, url: str) -> bool:

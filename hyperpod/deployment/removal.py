@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 
 from hyperpod.aws import shapes
-from hyperpod.aws.errors import error_code, is_missing
 from hyperpod.aws.inventory import Resource, find, request_deletion, take_inventory
 from hyperpod.aws.network import list_interfaces
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, error_code, is_missing
 from hyperpod.deployment.identity import Deployment
 from hyperpod.deployment.teardown import Permits, keeping_the_data, require_saved, retire_cluster
-from hyperpod.errors import HyperPodError
-from hyperpod.progress import Say
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.waiting import polls
 from hyperpod.wording import count_text
 

@@ -8,16 +8,16 @@ from hyperpod import names
 from hyperpod.access.connection import Connection
 from hyperpod.access.lookup import look_up
 from hyperpod.aws.cluster import CHANGING, LiveCluster, list_nodes, watch
-from hyperpod.aws.errors import error_code, explain_or_raise
 from hyperpod.aws.logs import log_group_of
+from hyperpod.aws.session import error_code, explain_or_raise
 from hyperpod.cost.live import still_billing
 from hyperpod.deployment.identity import Deployment, read_record, write_record
 from hyperpod.deployment.links import wait_for_exports
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.nodes import capacity
 from hyperpod.portable.slurm import SlurmError, SlurmJob
-from hyperpod.progress import Say
 from hyperpod.saves import control
+from hyperpod.saves.report import describe_unsaved
 from hyperpod.storage import live_links
 from hyperpod.waiting import polls
 from hyperpod.wording import count_text, first_few
@@ -124,8 +124,7 @@ def _save(deployment: Deployment, say: Say, permits: Permits) -> None:
         refuse_running_jobs(controller(deployment))
     if has_own_file_system(deployment):
         _release_workers(deployment, say)
-        summary = control.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say)
-        say(str(summary))
+        say(control.save(controller(deployment), deployment.bucket.name, live_links(deployment.target), say))
     else:
         wait_for_exports(deployment, say)
 
@@ -212,7 +211,7 @@ def _losses(deployment: Deployment, permits: Permits) -> list[str]:
                 refuse_running_jobs(controller(deployment))
         if not has_own_file_system(deployment):
             return []
-        return control.unsaved(controller(deployment), live_links(deployment.target)).lines()
+        return describe_unsaved(control.unsaved(controller(deployment), live_links(deployment.target)))
     except Exception as error:
         known = explain_or_raise(error)
         if isinstance(known, JobsRunningError):

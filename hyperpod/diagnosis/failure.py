@@ -8,9 +8,8 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from hyperpod.aws.cluster import LiveCluster, group_roles
-from hyperpod.aws.errors import explain_or_raise
 from hyperpod.aws.logs import Stream, list_streams, log_group_of, read_streams, streams_saying
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, explain_or_raise
 from hyperpod.errors import HyperPodError
 
 _OURS = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z hyperpod-kit \[(.+?)\] (.*)")

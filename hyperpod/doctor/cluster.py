@@ -7,8 +7,8 @@ from hyperpod.access.connection import Connection
 from hyperpod.access.fanout import run_on_nodes
 from hyperpod.access.roster import Node
 from hyperpod.access.runtime import PYTHON, result_in, whole_input
-from hyperpod.aws.errors import as_finding, guarded
 from hyperpod.aws.fsx import LiveLink
+from hyperpod.aws.session import as_finding, guarded
 from hyperpod.config.instances import instance_facts
 from hyperpod.errors import Finding, HyperPodError
 from hyperpod.jobs.proof import PROOF_MOUNT, REQUIRE_CONTAINER

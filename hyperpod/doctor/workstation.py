@@ -6,8 +6,7 @@ import shutil
 from collections.abc import Iterator
 
 from hyperpod.access import openssh, ssm
-from hyperpod.aws.errors import guarded
-from hyperpod.aws.session import Aws
+from hyperpod.aws.session import Aws, guarded
 from hyperpod.errors import Finding, HyperPodError
 from hyperpod.programs import attempt
 from hyperpod.target import Target

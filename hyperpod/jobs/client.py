@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hyperpod.access.connection import Connection
+from hyperpod.errors import Say, quiet
 from hyperpod.jobs import checks, plan, submission
 from hyperpod.jobs.job import Job, JobStatus
 from hyperpod.jobs.plan import sweep_folder
@@ -17,7 +18,6 @@ from hyperpod.jobs.survey import Survey
 from hyperpod.onnode.jobs import requests
 from hyperpod.onnode.jobs import secrets as stored
 from hyperpod.portable.slurm import SlurmNode
-from hyperpod.progress import Say, quiet
 from hyperpod.target import Target
 
 

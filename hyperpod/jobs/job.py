@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from hyperpod.access.connection import Connection
 from hyperpod.access.ssm import is_outage
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.onnode.jobs import requests
 from hyperpod.onnode.jobs.states import ending
 from hyperpod.portable.slurm import SlurmError
-from hyperpod.progress import Say
 from hyperpod.waiting import pauses, polls, retry
 
 _WAITING_FOR = {

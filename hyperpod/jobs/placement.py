@@ -42,8 +42,14 @@ class _Request(NamedTuple):
 
 
 def place(spec: JobSpec, asked: Directives, survey: Survey) -> Placement:
-    request = _read_request(spec, asked, survey)
-    partitions, nodes = _choose(asked.get("partition"), request, survey)
+    try:
+        request = _read_request(spec, asked, survey)
+        partitions, nodes = _choose(asked.get("partition"), request, survey)
+    except NeverStarts as error:
+        if not (groups := ", ".join(f"{name} ({kind})" for name, kind in survey.empty_groups.items())):
+            raise
+        fix = f"run `hp resume` or `hp scale GROUP N`; or {error.fix}"
+        raise NeverStarts(f"{error.message}; paused or scaled to zero: {groups}", fix) from None
     directives, notes = dict(asked), []
     if partitions != [survey.default_partition]:
         directives["partition"] = ",".join(partitions)
@@ -64,15 +70,14 @@ def place(spec: JobSpec, asked: Directives, survey: Survey) -> Placement:
 
 def _read_request(spec: JobSpec, asked: Directives, survey: Survey) -> _Request:
     if not _workers(survey):
-        raise _never("the cluster has no workers", "see `hp nodes`", survey)
+        raise NeverStarts("the cluster has no workers", "see `hp nodes`")
     gpus, gpu_type, option = gpus_per_node(asked)
     if spec.gpus or spec.gpu_type:
         gpus, gpu_type = spec.gpus or 1, spec.gpu_type or ""
     if option and not any(node.gpus for node in survey.nodes):
-        raise _never(
+        raise NeverStarts(
             f"the script asks for {option}, but Slurm has no GPUs configured (no GRES) on this cluster",
             f"pass --gpus {gpus}, which replaces that line and takes whole GPU nodes",
-            survey,
         )
     include = _known(spec.include_nodes, survey)
     exclude = _known([*spec.exclude_nodes, asked.get("exclude") or ""], survey)
@@ -101,7 +106,7 @@ def _known(lists: Iterable[str], survey: Survey) -> set[str]:
     except ValueError as error:
         raise UsageError(str(error)) from None
     if unknown := names - {node.name for node in survey.nodes}:
-        raise _never(f"there is no node {_few(unknown)}", f"the nodes are {_few(n.name for n in survey.nodes)}", survey)
+        raise NeverStarts(f"there is no node {_few(unknown)}", f"the nodes are {_few(n.name for n in survey.nodes)}")
     return names
 
 
@@ -121,7 +126,7 @@ def _choose(asked: str | None, request: _Request, survey: Survey) -> tuple[list[
     for name in names:
         if name not in survey.partitions:
             fix = f"pass --partition with one of {', '.join(survey.partitions)}"
-            raise _never(f"there is no partition {name!r}", fix, survey)
+            raise NeverStarts(f"there is no partition {name!r}", fix)
     workers, fitting, refusals = _workers(survey), {}, []
     for name in names:
         try:
@@ -143,12 +148,12 @@ def _choose(asked: str | None, request: _Request, survey: Survey) -> tuple[list[
 def _candidates(name: str, nodes: list[SlurmNode], request: _Request, survey: Survey) -> list[SlurmNode]:
     partition, where = survey.partitions[name], f"partition {name}"
     if partition.state != "up":
-        raise _never(f"{where} is not up but {partition.state}", "choose another with --partition", survey)
+        raise NeverStarts(f"{where} is not up but {partition.state}", "choose another with --partition")
     if request.time and partition.longest and request.time > partition.longest:
         fix = "pass a shorter --time, with --resume N to go on from there"
         raise NeverStarts(f"{where} allows at most {format_duration(partition.longest)}", fix)
     if not nodes:
-        raise _never(f"{where} has no nodes", "choose another with --partition", survey)
+        raise NeverStarts(f"{where} has no nodes", "choose another with --partition")
     if outside := request.required - {node.name for node in nodes}:
         raise NeverStarts(f"{_few(outside)} is not in {where}", "choose other nodes with --include-nodes")
     if allowed := request.include or (request.required if len(request.required) >= request.nodes else None):
@@ -157,13 +162,11 @@ def _candidates(name: str, nodes: list[SlurmNode], request: _Request, survey: Su
         nodes, where = [node for node in nodes if node.name not in request.exclude], f"{where} after the exclusions"
     if nodes and request.gpus:
         nodes = _with_gpus(nodes, where, request, survey)
-    nodes = _with_enough(
-        nodes, where, lambda node: node.cpus, request.cpus, "CPUs", "ask for fewer with --cpus", survey
-    )
-    nodes = _with_enough(nodes, where, lambda n: n.memory_mib, request.memory, "MiB", "ask for less --memory", survey)
+    nodes = _with_enough(nodes, where, lambda node: node.cpus, request.cpus, "CPUs", "ask for fewer with --cpus")
+    nodes = _with_enough(nodes, where, lambda n: n.memory_mib, request.memory, "MiB", "ask for less --memory")
     if len(nodes) < request.nodes:
         message = f"the job needs {count_text(request.nodes, 'node')}, but {where} has {len(nodes)} that fit"
-        raise _never(message, "ask for fewer nodes, allow more, or add some with `hp scale`", survey)
+        raise NeverStarts(message, "ask for fewer nodes, allow more, or add some with `hp scale`")
     return _of_one_type(nodes, request, survey)
 
 
@@ -183,7 +186,7 @@ def _with_gpus(nodes: list[SlurmNode], where: str, request: _Request, survey: Su
 
     if not tracked and not any(map(survey.facts, nodes)):
         message = f"Slurm has no GPUs configured in {where}, and its instance types are unknown"
-        raise _never(message, "leave out --gpus, and pass --exclusive with a --partition that has GPUs", survey)
+        raise NeverStarts(message, "leave out --gpus, and pass --exclusive with a --partition that has GPUs")
     if request.gpu_type and (having := [node for node in nodes if gpus(node)]):
         if request.gpu_option:  # Slurm will match the script's type with the GRES's, letter for letter
             nodes = [node for node in having if node.gpu_type == request.gpu_type]
@@ -198,24 +201,16 @@ def _with_gpus(nodes: list[SlurmNode], where: str, request: _Request, survey: Su
             if request.gpu_option:
                 message = f"the script asks for {request.gpu_option}, but in {where} Slurm knows GPUs by {types}"
             choice = f"{models[0].replace(' ', '-')}:" if models else ""
-            raise _never(message, f"pass --gpus {choice}{request.gpus}", survey)
-    return _with_enough(
-        nodes, where, gpus, request.gpus, "GPUs", "GPUs count per node: spread them with --nodes", survey
-    )
+            raise NeverStarts(message, f"pass --gpus {choice}{request.gpus}")
+    return _with_enough(nodes, where, gpus, request.gpus, "GPUs", "GPUs count per node: spread them with --nodes")
 
 
 def _with_enough(
-    nodes: list[SlurmNode],
-    where: str,
-    has: Callable[[SlurmNode], int],
-    wanted: int,
-    unit: str,
-    fix: str,
-    survey: Survey,
+    nodes: list[SlurmNode], where: str, has: Callable[[SlurmNode], int], wanted: int, unit: str, fix: str
 ) -> list[SlurmNode]:
     if nodes and (most := max(map(has, nodes))) < wanted:
         message = f"the job needs {wanted} {unit} on a node, but the most in {where} is {most}"
-        raise _never(message, fix if most else "choose another --partition", survey)
+        raise NeverStarts(message, fix if most else "choose another --partition")
     return [node for node in nodes if has(node) >= wanted]
 
 
@@ -263,16 +258,6 @@ def _ask_for_gpus(request: _Request, asked: Directives, nodes: list[SlurmNode]) 
     elif not {"mincpus", "cpus-per-task", "cpus-per-gpu"} & set(asked):  # else Slurm gives one CPU to feed them all
         wanted["mincpus"] = str(max(min(node.cpus * request.gpus // node.gpus for node in nodes), 1))
     return wanted
-
-
-def _never(message: str, fix: str, survey: Survey) -> NeverStarts:
-    if survey.empty_groups:
-        groups = ", ".join(f"{name} ({instance_type})" for name, instance_type in survey.empty_groups.items())
-        message, fix = (
-            f"{message}; paused or scaled to zero: {groups}",
-            f"run `hp resume` or `hp scale GROUP N`; or {fix}",
-        )
-    return NeverStarts(message, fix)
 
 
 def _few(names: Iterable[str]) -> str:

@@ -13,8 +13,8 @@ from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Refused
 from hyperpod.access.ssm import Unreachable, is_outage
 from hyperpod.aws.cluster import require_cluster
-from hyperpod.aws.errors import ignoring, is_denied
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.aws.session import ignoring, is_denied
+from hyperpod.errors import HyperPodError, Progress, Say, UsageError, note
 from hyperpod.home import digest, folder
 from hyperpod.jobs.checks import WEBHOOK, check_variable
 from hyperpod.jobs.placement import NeverStarts
@@ -23,7 +23,6 @@ from hyperpod.jobs.survey import Survey
 from hyperpod.names import new_stamp
 from hyperpod.onnode.jobs import secrets as stored
 from hyperpod.onnode.jobs import submit as on_node
-from hyperpod.progress import Progress, Say, note
 from hyperpod.storage import live_links
 from hyperpod.waiting import retry
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from hyperpod.errors import HyperPodError
-from hyperpod.progress import Say, note
+from hyperpod.errors import HyperPodError, Say, note
 
 MOST_BYTES = 500 * 2**20
 MOST_FILES = 100_000

@@ -9,9 +9,8 @@ from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node
 from hyperpod.config.bundle import revisions, users_revision
 from hyperpod.config.model import Cluster
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.errors import HyperPodError, Say, UsageError, warn
 from hyperpod.names import INSTALLED
-from hyperpod.progress import Say, warn
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 

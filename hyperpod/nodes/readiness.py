@@ -7,13 +7,12 @@ from hyperpod import names
 from hyperpod.access.connection import Connection
 from hyperpod.access.lookup import look_up
 from hyperpod.access.ssm import Unreachable
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say, unrepeated, warn
 from hyperpod.names import READINESS_JOB
 from hyperpod.nodes.node_setup import Status, read_statuses
 from hyperpod.portable import hostlist
 from hyperpod.portable.slurm import SlurmError, SlurmNode
 from hyperpod.programs import complaint
-from hyperpod.progress import Say, unrepeated, warn
 from hyperpod.storage import live_links
 from hyperpod.target import Target
 from hyperpod.waiting import is_a, pauses, polls, retry, ticks

@@ -10,14 +10,13 @@ from hyperpod.aws.cluster import cluster_tags, find_cluster, require_cluster
 from hyperpod.config.edit import with_count
 from hyperpod.config.load import check_text
 from hyperpod.config.model import Group
-from hyperpod.errors import HyperPodError, UsageError, refuse_errors
+from hyperpod.errors import HyperPodError, Say, UsageError, refuse_errors
 from hyperpod.files import write_file
 from hyperpod.lifecycle_scripts.resize import pause_record, recorded_counts
 from hyperpod.names import PAUSED_TAG
 from hyperpod.nodes import capacity
-from hyperpod.nodes.occupancy import undrain
+from hyperpod.nodes.capacity import undrain
 from hyperpod.preflight.checks import preflight
-from hyperpod.progress import Say
 from hyperpod.target import Target
 from hyperpod.wording import closest
 

@@ -45,7 +45,7 @@ def main() -> None:
         elif options.command == "notify":
             deliver_at_end(options.events, ARCHIVE.parent)
         elif options.command == "import":
-            from hyperpod.onnode.import_image import import_image
+            from hyperpod.onnode.images import import_image
 
             import_image(options.request)
         elif options.command == "save":

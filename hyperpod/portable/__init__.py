@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-_BELOW = ("__init__.py", "errors.py", "files.py", "names.py", "programs.py", "progress.py", "waiting.py", "wording.py")
+_BELOW = ("__init__.py", "errors.py", "files.py", "names.py", "programs.py", "waiting.py", "wording.py")
 
 
 def sources(*more: str) -> dict[str, bytes]:

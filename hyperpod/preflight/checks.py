@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from hyperpod.aws.errors import as_finding, explain_or_raise
 from hyperpod.aws.inventory import take_inventory
-from hyperpod.aws.session import Aws, if_exists
+from hyperpod.aws.session import Aws, as_finding, explain_or_raise, if_exists
 from hyperpod.config.model import Cluster
 from hyperpod.cost.estimate import (
     BILLING_KINDS,
@@ -24,7 +23,7 @@ from hyperpod.preflight import network as network
 from hyperpod.preflight import quotas as quotas
 from hyperpod.preflight import storage as storage
 from hyperpod.preflight.account import Account
-from hyperpod.preflight.zones import check_zone
+from hyperpod.preflight.network import check_zone
 
 Check = Callable[[Account], Iterator[Finding]]
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import LiveCluster, find_cluster, list_clusters
-from hyperpod.aws.errors import ignoring, is_missing
 from hyperpod.aws.network import list_interfaces
-from hyperpod.aws.session import Aws, pages
+from hyperpod.aws.session import Aws, ignoring, is_missing, pages
 from hyperpod.config.model import Cluster
 from hyperpod.errors import Finding
 from hyperpod.home import Cache

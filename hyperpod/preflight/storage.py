@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from hyperpod.aws import shapes
 from hyperpod.aws.data_bucket import DataBucket
-from hyperpod.aws.errors import is_denied
 from hyperpod.aws.fsx import failure_of, find_file_system, list_associations
-from hyperpod.aws.session import if_exists, tag_values
+from hyperpod.aws.session import if_exists, is_denied, tag_values
 from hyperpod.config.model import Cluster, Link
 from hyperpod.config.rules import nested
 from hyperpod.errors import Finding

@@ -3,28 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from hyperpod.config.instances import instance_facts, known_types
 from hyperpod.errors import Finding, HyperPodError
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.portable import hostlist
 from hyperpod.portable.slurm import SlurmNode
-from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun
-from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1
+from hyperpod.recipes.launchers import NODES, SHARD_DEGREE, V1, Recipe
 from hyperpod.wording import count_text
-
-_GPU_GB = {
-    "g4dn": 16,
-    "g5": 24,
-    "g6": 24,
-    "gr6": 24,
-    "g6e": 48,
-    "p4d": 40,
-    "p4de": 80,
-    "p5": 80,
-    "p5e": 141,
-    "p5en": 141,
-}
 
 
 class Pool(NamedTuple):
@@ -33,10 +20,6 @@ class Pool(NamedTuple):
     instance_type: str
     gpus: int  # on each
     nodes: list[str]
-
-    @property
-    def family(self) -> str:
-        return self.instance_type.removeprefix("ml.").partition(".")[0]
 
 
 class Fit(NamedTuple):
@@ -143,8 +126,9 @@ def _check_sharding(run: RecipeRun, recipe: Recipe, fit: Fit, shard: int) -> Ite
         fix = "use more nodes, or override recipes.model.context_parallel_degree"
         yield Finding.error(f"context degree {context} is greater than shard degree {shard}", fix)
     # v1 names no instance types. Its recipes were tuned on p5, and those called p4_... on p4d.
-    tuned_on = _GPU_GB["p4d" if recipe.short_name.startswith("p4_") else "p5"]
-    tuned, here = tuned_on * recipe.get(SHARD_DEGREE), _GPU_GB.get(fit.pool.family, tuned_on) * shard
+    tuned_on = known_types()["ml.p4d.24xlarge" if recipe.short_name.startswith("p4_") else "ml.p5.48xlarge"].gpu_gb
+    facts = instance_facts(fit.pool.instance_type)
+    tuned, here = tuned_on * recipe.get(SHARD_DEGREE), ((facts and facts.gpu_gb) or tuned_on) * shard
     if 2 * here < tuned:
         message = f"the recipe was tuned to shard the model over {tuned} GB of GPU memory, and may not fit in {here}"
         yield Finding.warning(message)

@@ -15,10 +15,20 @@ from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import new_stamp
 from hyperpod.recipes import launchers
-from hyperpod.recipes.catalogue import CACHE, Installation, Recipe
 from hyperpod.recipes.file import RecipeRun
 from hyperpod.recipes.fit import Fit, check_fit, fit_recipe, gpu_pools, setting
-from hyperpod.recipes.launchers import DEVICES, NODES, SHARD_DEGREE, V1, V2, image_for, launcher_for
+from hyperpod.recipes.launchers import (
+    CACHE,
+    DEVICES,
+    NODES,
+    SHARD_DEGREE,
+    V1,
+    V2,
+    Installation,
+    Recipe,
+    image_for,
+    launcher_for,
+)
 
 TOKEN = "HF_TOKEN"
 _UNGATED = ("Qwen/", "deepseek-ai/", "openai/")  # any other model is taken to need a token

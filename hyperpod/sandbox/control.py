@@ -15,8 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hyperpod.errors import HyperPodError, UsageError
-from hyperpod.progress import Say
+from hyperpod.errors import HyperPodError, Say, UsageError
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.environment import lay_out, variables
 from hyperpod.sandbox.plugin.launcher import SOCKET

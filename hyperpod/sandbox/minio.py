@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
-from hyperpod.progress import Say
+from hyperpod.errors import Say
 from hyperpod.sandbox.tools import PEERS
 from hyperpod.waiting import polls
 

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from hyperpod.config.identity import read_cluster_document
 from hyperpod.config.load import cluster_schema, load_cluster
 from hyperpod.config.model import Cluster
-from hyperpod.errors import HyperPodError
-from hyperpod.progress import Say
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.sandbox.nodes.machine import why_not
 from hyperpod.stack.project import project_files

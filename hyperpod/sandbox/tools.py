@@ -5,8 +5,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from hyperpod.errors import HyperPodError
-from hyperpod.progress import Say
+from hyperpod.errors import HyperPodError, Say
 from hyperpod.sandbox.cache import cache
 
 

@@ -11,14 +11,13 @@ from typing import Any
 from hyperpod.access.connection import Connection
 from hyperpod.access.runtime import Runtime
 from hyperpod.access.ssm import Unreachable
-from hyperpod.aws.errors import ignoring, is_denied
 from hyperpod.aws.fsx import LiveLink
-from hyperpod.errors import HyperPodError, UsageError
+from hyperpod.aws.session import ignoring, is_denied
+from hyperpod.errors import HyperPodError, Say, UsageError, quiet
 from hyperpod.names import MOUNT
 from hyperpod.onnode.save import launch
 from hyperpod.portable.s3 import S3Url
-from hyperpod.progress import Say, quiet
-from hyperpod.saves.report import Counts, RestoreSummary, SaveSummary, Unsaved, progress_text, read_counts
+from hyperpod.saves.report import Counts, describe_restore, describe_save, progress_text, read_counts, require_safe
 from hyperpod.storage import find_storage
 from hyperpod.target import Target
 from hyperpod.waiting import is_a, polls, retry
@@ -31,38 +30,32 @@ QUIET_SECONDS = 20  # between two lines of progress in the same stage
 NOUNS = {"list": "listing FSx", "save": "the save", "restore": "the restore"}
 
 
-def unsaved(connection: Connection, links: Iterable[LiveLink]) -> Unsaved:
-    return Unsaved(_run(connection, quiet, action="list", links=_describe(links)))
+def unsaved(connection: Connection, links: Iterable[LiveLink], path: str = MOUNT) -> Counts:
+    """What exists only on FSx, in that folder."""
+    return _run(connection, quiet, action="list", links=_describe(links), folders=[_folder(path)])
 
 
-def unsaved_under(connection: Connection, links: Iterable[LiveLink], paths: Iterable[str]) -> dict[str, int]:
-    """How many files in each of these folders exist only on FSx."""
-    task = {"action": "list", "links": _describe(links)}
-    return {path: Unsaved(_run(connection, quiet, **task, folders=[_folder(path)])).files for path in paths}
-
-
-def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> SaveSummary:
+def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> str:
     """Wait for exports, save the rest and verify it. Raises unless all is safe; calling it again goes on from there."""
     links, patience = list(links), _patience()
     stamp = f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}-{uuid.uuid4().hex[:4]}"
     task = {"action": "save", "bucket": bucket, "stamp": stamp, "links": _describe(links)}
     say(f"Saving what exists only on FSx to s3://{bucket}")
-    summary = SaveSummary(_run(connection, say, **task, patience=patience), bucket, stamp).require_safe()
+    counts = require_safe(_run(connection, say, **task, patience=patience))
     file_system = find_storage(connection.target).file_system if any(link.export for link in links) else None
-    if not (file_system and _oldest_queued(connection.target, file_system)):
-        return summary
-    # Each file's content is in S3 by now, but renames, deletions and changes of mode show only in this queue.
-    say("Waiting for FSx's export queue to empty")
-    if stuck_at := _await_export_queue(connection.target, file_system, patience):
-        say("The queue has stalled, so what has changed since is being saved instead")
-    counts = _run(connection, say, **task, exported_until=stuck_at)
-    earlier = {label: count for label, count in summary.counts.items() if label == "replaced"}
-    return SaveSummary(counts | earlier, bucket, stamp).require_safe()
+    if file_system and _oldest_queued(connection.target, file_system):
+        # Each file's content is in S3 by now, but renames, deletions and changes of mode show only in this queue.
+        say("Waiting for FSx's export queue to empty")
+        if stuck_at := _await_export_queue(connection.target, file_system, patience):
+            say("The queue has stalled, so what has changed since is being saved instead")
+        earlier = {label: count for label, count in counts.items() if label == "replaced"}
+        counts = require_safe(_run(connection, say, **task, exported_until=stuck_at) | earlier)
+    return describe_save(counts, bucket, stamp)
 
 
-def restore(connection: Connection, bucket: str, say: Say) -> RestoreSummary:
+def restore(connection: Connection, bucket: str, say: Say) -> str:
     say(f"Restoring the saved files from s3://{bucket}")
-    return RestoreSummary(_run(connection, say, action="restore", bucket=bucket), bucket)
+    return describe_restore(_run(connection, say, action="restore", bucket=bucket), bucket)
 
 
 def _patience() -> int:

@@ -1,4 +1,4 @@
-"""The one gateway to the Pulumi CLI."""
+"""The one gateway to the Pulumi CLI, and its events as a few lines for a person."""
 
 import json
 import os
@@ -8,12 +8,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hyperpod.errors import HyperPodError
+from hyperpod.errors import HyperPodError, Say
+from hyperpod.names import COST_STREAM
 
 INSTALL = "install it (`brew install pulumi`, or see https://www.pulumi.com/docs/install/)"
 _LOCK = re.compile(r"created by \S*@(\S+) \(pid (\d+)\)")
@@ -26,6 +28,20 @@ _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
 Event = dict[str, Any]  # one of the engine's, as `--json` prints it
+_SLOW = {
+    "Vpc": "the network",
+    "NatGateway": "the NAT gateway",
+    "LustreFileSystem": "the file system",
+    "DataRepositoryAssociation": "the link of {fileSystemPath}",
+    "Instance": "the database",
+}
+_VERBS = {
+    "create": "Creat",
+    "create-replacement": "Creat",
+    "update": "Updat",
+    "delete": "Delet",
+    "delete-replaced": "Delet",
+}
 
 
 class PulumiError(HyperPodError):
@@ -131,3 +147,33 @@ class Pulumi:
 def _is_running(pid: int) -> bool:
     state = subprocess.run(["ps", "-o", "stat=,comm=", "-p", str(pid)], capture_output=True, text=True).stdout
     return "pulumi" in state and not state.strip().startswith("Z")
+
+
+class EventReporter:
+    def __init__(self, say: Say, with_cost: bool = True) -> None:
+        self._say, self._with_cost = say, with_cost
+        self._started: dict[str, float] = {}
+
+    def __call__(self, event: Event) -> None:
+        if "interrupted" in event:
+            self._say(
+                "Stopping when the steps under way end; Ctrl-C again stops at once. `hp up` or `hp down` goes on."
+            )
+        elif diagnostic := event.get("diagnosticEvent"):
+            if diagnostic.get("streamId") == COST_STREAM and not self._with_cost:
+                return
+            if diagnostic["severity"] in ("info", "info#err", "warning") and diagnostic["message"].strip():
+                self._say(diagnostic["message"].rstrip())
+        elif step := (event.get("resourcePreEvent") or event.get("resOutputsEvent") or {}).get("metadata"):
+            self._step(step, done="resOutputsEvent" in event)
+
+    def _step(self, step: Event, done: bool) -> None:
+        thing, verb = _SLOW.get(step["type"].rpartition(":")[2]), _VERBS.get(step["op"])
+        if not (thing and verb) or (verb, thing) == ("Delet", "the file system"):  # a guard does that, and says so
+            return
+        thing = thing.format_map((step.get("new") or step["old"])["inputs"])
+        if not done:
+            self._started[step["urn"]] = time.monotonic()
+            self._say(f"{verb}ing {thing}")
+        elif (seconds := time.monotonic() - self._started.get(step["urn"], time.monotonic())) >= 30:
+            self._say(f"{verb}ed {thing} in {seconds / 60:.1f} minutes")

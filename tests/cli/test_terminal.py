@@ -27,7 +27,7 @@ def on_terminal(program):
 def test_the_bar_shows_share_counts_and_rate_and_lets_a_line_through():
     lines = on_terminal("""
 import sys, time
-from hyperpod.cli.meter import metered
+from hyperpod.cli.output import metered
 with metered() as progress:
     progress.begin("Sending", 1_000_000, 2**40)
     progress.files, progress.size, progress.began = 250_000, 2**38, progress.began - 204_800

@@ -13,7 +13,7 @@ def test_the_table_agrees_with_ec2s_own_description():
     for name, facts in known_types().items():
         ec2 = described[name.removeprefix("ml.")]
         gpu = ec2.get("GpuInfo", {}).get("Gpus", [{}])[0]
-        assert facts == InstanceFacts(
+        assert facts._replace(gpu_gb=0) == InstanceFacts(
             gpus=gpu.get("Count", 0),
             gpu_model=gpu.get("Name", ""),
             efa_devices=ec2["NetworkInfo"].get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
@@ -23,4 +23,6 @@ def test_the_table_agrees_with_ec2s_own_description():
             ),
             nvme="InstanceStorageInfo" in ec2,
         ), name
+        if facts.gpu_gb:  # EC2 leaves out what the card reserves
+            assert 0.9 < gpu["MemoryInfo"]["SizeInMiB"] / 1024 / facts.gpu_gb <= 1.02, name
     assert instance_facts("ml.z9.large") is None

@@ -10,7 +10,7 @@ from hyperpod.config.load import parse_cluster
 from hyperpod.cost.estimate import estimate
 from hyperpod.names import CLUSTER_TAG
 from hyperpod.preflight.checks import preflight
-from hyperpod.preflight.zones import choose_zone
+from hyperpod.preflight.network import choose_zone
 from hyperpod.sandbox.cloud.workshop import build_workshop
 
 G6E = "ml.g6e.12xlarge"

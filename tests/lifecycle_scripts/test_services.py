@@ -9,7 +9,7 @@ import pytest
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts import systemd
 from hyperpod.lifecycle_scripts.settings import Ldap
-from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, login, pyxis, slurm, upkeep
+from hyperpod.lifecycle_scripts.steps import accounting, containers, directory, login, slurm, upkeep
 from hyperpod.portable.slurm import parse_nodes
 
 PLUGIN = "/usr/local/lib/slurm/spank_pyxis.so"
@@ -83,9 +83,9 @@ def test_a_slurmctld_that_hyperpod_runs_does_not_fail_the_node(node, clock, monk
 
 def test_the_images_own_pyxis_is_kept_wherever_it_is(tmp_path, monkeypatch):
     (plugin := tmp_path / "spank_pyxis.so").touch()
-    monkeypatch.setattr(pyxis, "PLUGSTACK", tmp_path / "plugstack.conf")
-    pyxis.PLUGSTACK.write_text(f"required {plugin}\n")
-    assert pyxis.find_plugin() == str(plugin)
+    monkeypatch.setattr(containers, "PLUGSTACK", tmp_path / "plugstack.conf")
+    containers.PLUGSTACK.write_text(f"required {plugin}\n")
+    assert containers.find_plugin() == str(plugin)
 
 
 def test_accounting_conf_repeats_nothing():
@@ -111,19 +111,19 @@ def test_pyxis_is_loaded_exactly_once(tmp_path, plugstack):
     (tmp_path / "d/resume.conf").write_text("required resume.so\n")
     file = tmp_path / "plugstack.conf"
     file.write_text(plugstack.format(tmp_path))
-    once = pyxis.with_pyxis(list(pyxis.expanded(file)), PLUGIN)
+    once = containers.with_pyxis(list(containers.expanded(file)), PLUGIN)
     others = [f"include {tmp_path}/d/resume.conf"] if "*" in plugstack else []
     assert [line for line in once.splitlines() if line[0] != "#"] == [*others, f"required {PLUGIN}"]
     file.write_text(once)
-    assert pyxis.with_pyxis(list(pyxis.expanded(file)), PLUGIN) == once
+    assert containers.with_pyxis(list(containers.expanded(file)), PLUGIN) == once
 
 
 def test_a_pyxis_that_does_not_load_is_taken_out_and_reported(tmp_path, monkeypatch, node, program):
     program("srun", "echo 'Incompatible plugin version' >&2; exit 1")
-    monkeypatch.setattr(pyxis, "PLUGSTACK", tmp_path / "plugstack.conf")
-    monkeypatch.setattr(pyxis, "find_plugin", lambda: PLUGIN)
-    pyxis.load_once(node)
-    assert pyxis.PLUGSTACK.read_text() == ""
+    monkeypatch.setattr(containers, "PLUGSTACK", tmp_path / "plugstack.conf")
+    monkeypatch.setattr(containers, "find_plugin", lambda: PLUGIN)
+    containers.load_once(node)
+    assert containers.PLUGSTACK.read_text() == ""
     assert node.report.lacks == ["pyxis"]
     assert "Incompatible plugin version" in node.report.warnings[0]
 

@@ -8,8 +8,8 @@ from hyperpod.aws.session import Aws
 from hyperpod.errors import HyperPodError
 from hyperpod.names import READINESS_JOB
 from hyperpod.nodes import capacity
-from hyperpod.nodes import occupancy as slurm_side
-from hyperpod.nodes.occupancy import Occupancy, busy_nodes, choose_nodes
+from hyperpod.nodes import capacity as slurm_side
+from hyperpod.nodes.capacity import Occupancy, busy_nodes, choose_nodes
 from hyperpod.portable.hostlist import expand
 from hyperpod.portable.slurm import Slurm, SlurmJob, SlurmNode
 from hyperpod.target import Target

@@ -11,8 +11,8 @@ import pytest
 from hyperpod.errors import HyperPodError
 from hyperpod.images.importing import import_spec
 from hyperpod.images.reference import parse_reference
-from hyperpod.onnode import import_image
-from hyperpod.onnode.import_image import GB
+from hyperpod.onnode import images
+from hyperpod.onnode.images import GB
 
 ECR = "123456789012.dkr.ecr.us-west-2.amazonaws.com"
 
@@ -44,7 +44,7 @@ def test_the_size_is_that_of_this_machines_layers(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Registry) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            assert import_image.download_size(f"http://127.0.0.1:{server.server_port}/v2/a", "1", ("me", "key")) == 7
+            assert images.download_size(f"http://127.0.0.1:{server.server_port}/v2/a", "1", ("me", "key")) == 7
         finally:
             server.shutdown()
 
@@ -67,14 +67,14 @@ def node(tmp_path, monkeypatch):
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("VERSION", "3.5.0")
-    monkeypatch.setattr(import_image, "DISKS", [str(tmp_path / name) for name in ("nvme", "volume", "root")])
-    monkeypatch.setattr(import_image, "ENROOT_CONF", tmp_path / "enroot.conf")
-    monkeypatch.setattr(import_image, "download_size", lambda *_: 8 * GB)
-    monkeypatch.setattr(import_image.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(images, "DISKS", [str(tmp_path / name) for name in ("nvme", "volume", "root")])
+    monkeypatch.setattr(images, "ENROOT_CONF", tmp_path / "enroot.conf")
+    monkeypatch.setattr(images, "download_size", lambda *_: 8 * GB)
+    monkeypatch.setattr(images.signal, "signal", lambda *_: None)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free[path.name]))
     image = tmp_path / "images/a.sqsh"
     spec = import_spec(parse_reference(f"{ECR}/a:1"), str(image), False, SimpleNamespace(secrets=[], nodes=[]))
-    return SimpleNamespace(free=free, image=image, run=lambda: import_image.import_image(json.loads(spec.command[0])))
+    return SimpleNamespace(free=free, image=image, run=lambda: images.import_image(json.loads(spec.command[0])))
 
 
 @pytest.mark.parametrize(("absent", "chosen"), [([], "nvme"), (["nvme"], "volume"), (["nvme", "volume"], "root")])
@@ -82,7 +82,7 @@ def test_layers_are_unpacked_on_the_roomiest_disk_whatever_is_commented_out(node
     (tmp_path / "enroot.conf").write_text(f"#ENROOT_TEMP_PATH {tmp_path}/images\n")
     for name in absent:
         (tmp_path / name).rmdir()
-    assert import_image.scratch_disk() == tmp_path / chosen
+    assert images.scratch_disk() == tmp_path / chosen
 
 
 @pytest.mark.parametrize(("full", "needed"), [(["images"], 20), (["nvme", "volume", "root"], 28)])

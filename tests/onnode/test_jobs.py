@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hyperpod.errors import HyperPodError
-from hyperpod.onnode.jobs import ledger, notice, records, secrets, states
+from hyperpod.onnode.jobs import ledger, notice, secrets, states
 from hyperpod.onnode.jobs.streams import masked
 from hyperpod.onnode.jobs.warning import warn_processes
 from hyperpod.portable.slurm import Slurm, SlurmError
@@ -39,8 +39,8 @@ def test_no_write_to_the_ledger_is_lost_among_many_at_once(tmp_path):
 def test_a_record_cut_short_by_a_crash_costs_no_other(tmp_path):
     path = tmp_path / "events.jsonl"
     path.write_text('{"version": 1, "job": "1"}\n{"version": 1, "jo')
-    records.append(path, [{"job": "2"}])
-    assert [entry["job"] for entry in records.newest_first(path)] == ["2", "1"]
+    states.append(path, [{"job": "2"}])
+    assert [entry["job"] for entry in states.newest_first(path)] == ["2", "1"]
 
 
 @pytest.fixture
@@ -59,9 +59,7 @@ def forgetful_slurm(monkeypatch, tmp_path):
     [([], 1), ([{}], 1), ([{}, {"status": 0}], 0), ([{"status": 3}], 3), ([{"status": 143, "ending": "TIMEOUT"}], 124)],
 )
 def test_without_accounting_the_jobs_own_record_answers(forgetful_slurm, tmp_path, events, expected):
-    records.append(
-        tmp_path / "events.jsonl", [*({"job": "7", **event} for event in events), {"job": "70", "status": 9}]
-    )
+    states.append(tmp_path / "events.jsonl", [*({"job": "7", **event} for event in events), {"job": "70", "status": 9}])
     assert states.summarize("7", states.look_up({"7": forgetful_slurm})["7"])["exit_status"] == expected
 
 
@@ -89,7 +87,7 @@ def webhook(forgetful_slurm, monkeypatch, tmp_path):
             "notice": {"cluster": "c", "secret": "HOOK"},
         }
         (tmp_path / "run.json").write_text(json.dumps(receipt))
-        records.append(tmp_path / "events.jsonl", [{"job": "7", "status": 3}])
+        states.append(tmp_path / "events.jsonl", [{"job": "7", "status": 3}])
         yield server
         server.shutdown()
 

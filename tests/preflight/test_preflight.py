@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from hyperpod.config.model import Cluster, Group
 from hyperpod.names import CLUSTER_TAG, OWNER_TAG
 from hyperpod.preflight import checks, network, quotas, storage
-from hyperpod.preflight.network import judge_group, judge_routes
+from hyperpod.preflight.network import best_zone, check_offers, judge_group, judge_routes
 from hyperpod.preflight.storage import judge_file_system, judge_links
-from hyperpod.preflight.zones import best_zone, check_offers
 
 ZONES = {f"us-west-2{letter}": f"usw2-az{number}" for number, letter in enumerate("abcd", 1)}
 CPU = Cluster("t", "us-west-2", (Group("head", "controller", "ml.c5.xlarge"),))
@@ -26,7 +25,11 @@ def tcp(first, last, cidr="10.0.0.0/16"):
 def test_every_check_is_run():
     modules = (checks, network, quotas, storage)
     written = {name for module in modules for name in vars(module) if name.startswith("check_")}
-    assert written - {check.__name__ for check in checks.CHECKS.values()} == {"check_linked_bucket", "check_limit"}
+    assert written - {check.__name__ for check in checks.CHECKS.values()} == {
+        "check_linked_bucket",
+        "check_limit",
+        "check_offers",
+    }
 
 
 @given(st.fixed_dictionaries({group.type: st.sets(st.sampled_from(list(ZONES))) for group in GPU.groups}))

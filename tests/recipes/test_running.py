@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from hyperpod.errors import FindingsError, HyperPodError
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.recipes import launchers
-from hyperpod.recipes.catalogue import Recipe
 from hyperpod.recipes.file import RecipeRun, load_run
 from hyperpod.recipes.fit import check_fit, fit_recipe, gpu_pools, verdict
-from hyperpod.recipes.launchers import image_for
+from hyperpod.recipes.launchers import Recipe, image_for
 from hyperpod.recipes.running import Launch, check_launch
 from hyperpod.sandbox.nodes.stand_ins.launcher_source import v1_recipe, v2_recipe
 

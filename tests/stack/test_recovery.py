@@ -3,8 +3,8 @@ import pytest
 from hyperpod.aws.inventory import Inventory, Resource
 from hyperpod.deployment.removal import is_foreign
 from hyperpod.names import OWNER_TAG
+from hyperpod.stack.operations import State
 from hyperpod.stack.pulumi_cli import failure_in
-from hyperpod.stack.recovery import State
 
 TAGS = {"tags": {OWNER_TAG: "o"}}
 STATE = State(

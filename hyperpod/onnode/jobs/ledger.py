@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.files import write_file
-from hyperpod.onnode.jobs.records import EVENTS, VERSION, append, locked, newest_first
+from hyperpod.onnode.jobs.states import EVENTS, VERSION, append, locked, newest_first
 from hyperpod.portable.slurm import Slurm
 
 LEDGER = "ledger.json"

@@ -13,7 +13,7 @@ from typing import Any
 
 from hyperpod.errors import HyperPodError
 from hyperpod.onnode.jobs import ledger, secrets, states
-from hyperpod.onnode.jobs.records import RECEIPT, locked
+from hyperpod.onnode.jobs.states import RECEIPT, locked
 from hyperpod.portable.slurm import ENDINGS, Slurm, SlurmError
 from hyperpod.programs import NoAnswer, run
 from hyperpod.waiting import is_a, retry, ticks

@@ -13,7 +13,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.names import NOTICE_JOB
 from hyperpod.onnode.folders import user
 from hyperpod.onnode.jobs import ledger, notice, states
-from hyperpod.onnode.jobs.records import EVENTS, history_file, newest_first, submitted
+from hyperpod.onnode.jobs.states import EVENTS, history_file, newest_first, submitted
 from hyperpod.portable.slurm import Slurm, SlurmError, SlurmJob
 
 CHUNK = 1 << 20

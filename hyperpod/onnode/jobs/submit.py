@@ -16,7 +16,7 @@ from hyperpod.files import write_file
 from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.folders import SHARED, can_create, secrets_folder, shared_home, user
 from hyperpod.onnode.jobs import ledger, secrets
-from hyperpod.onnode.jobs.records import EVENTS, RECEIPT, VERSION, append, history_file, locked, newest_first
+from hyperpod.onnode.jobs.states import EVENTS, RECEIPT, VERSION, append, history_file, locked, newest_first
 from hyperpod.portable import hostlist
 from hyperpod.portable.resources import read_resources
 from hyperpod.portable.slurm import Slurm, SlurmError, parse_nodes, parse_partitions

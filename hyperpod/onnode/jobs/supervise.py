@@ -17,8 +17,7 @@ from typing import Any
 
 from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.jobs import FAILURES, ledger, secrets, streams
-from hyperpod.onnode.jobs.records import EVENTS, newest_first
-from hyperpod.onnode.jobs.states import OUT_OF_TIME, STOPPED
+from hyperpod.onnode.jobs.states import EVENTS, OUT_OF_TIME, STOPPED, newest_first
 from hyperpod.onnode.jobs.warning import warn_processes
 from hyperpod.portable.slurm import Slurm, SlurmError, SlurmJob, run_slurm
 from hyperpod.waiting import ticks

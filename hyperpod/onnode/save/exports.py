@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from hyperpod.lifecycle_scripts.aws import AwsError
-from hyperpod.onnode.save.keys import fits_a_key
-from hyperpod.onnode.save.task import Link
+from hyperpod.onnode.save.store import fits_a_key
 from hyperpod.onnode.save.tree import Changed, Content
-from hyperpod.onnode.save.workers import Worker
+from hyperpod.onnode.save.workers import Link, Worker
 from hyperpod.portable.hsm import CLOCK_SKEW, RELEASED, InS3, LustreFile, judge_file, read_flags
 
 

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Dict, Tuple
 
-from hyperpod.onnode.save.task import Outcome
+from hyperpod.onnode.save.workers import Outcome
 
 Known = Dict[str, Tuple[str, str]]  # path: fingerprint and ETag
 

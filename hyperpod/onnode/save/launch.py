@@ -18,8 +18,7 @@ from hyperpod.files import read_file, write_file
 from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.save.restoring import restore
 from hyperpod.onnode.save.saving import list_unsaved, save
-from hyperpod.onnode.save.task import Task
-from hyperpod.onnode.save.workers import SharedProgress
+from hyperpod.onnode.save.workers import SharedProgress, Task
 from hyperpod.waiting import ticks
 
 HOME = Path("/var/lib/hyperpod-kit-save")

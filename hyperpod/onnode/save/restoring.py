@@ -11,12 +11,9 @@ from typing import NamedTuple
 
 from hyperpod.files import replacing, status_of, write_all
 from hyperpod.onnode.save.journal import Journal
-from hyperpod.onnode.save.keys import SAVED, digest
-from hyperpod.onnode.save.rules import DRAFT_PREFIX, is_skeleton
-from hyperpod.onnode.save.store import Objects
-from hyperpod.onnode.save.task import Counts, Outcome, Tally, Task
-from hyperpod.onnode.save.tree import Changed, Content, fingerprint, holds_data
-from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
+from hyperpod.onnode.save.store import SAVED, Objects, digest
+from hyperpod.onnode.save.tree import DRAFT_PREFIX, Changed, Content, fingerprint, holds_data, is_skeleton
+from hyperpod.onnode.save.workers import BATCH, Counts, Outcome, SharedProgress, Tally, Task, Worker, Workers
 from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, Posix, read_posix
 from hyperpod.portable.s3 import Object, is_path, parent_of

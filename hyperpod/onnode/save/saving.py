@@ -13,21 +13,21 @@ from typing import NamedTuple
 
 from hyperpod.onnode.save import exports
 from hyperpod.onnode.save.journal import Journal, Known
-from hyperpod.onnode.save.keys import REPLACED, SAVED, saved_name
-from hyperpod.onnode.save.rules import SECRET_LIMIT, is_secret, is_skeleton
-from hyperpod.onnode.save.store import Index, Objects
-from hyperpod.onnode.save.task import Counts, Link, Outcome, Tally, Task
+from hyperpod.onnode.save.store import REPLACED, SAVED, Index, Objects, saved_name
 from hyperpod.onnode.save.tree import (
+    SECRET_LIMIT,
     Changed,
     Content,
     current_status,
     fingerprint,
     holds_data,
+    is_secret,
+    is_skeleton,
     let_settle,
     size_of,
     walk,
 )
-from hyperpod.onnode.save.workers import BATCH, SharedProgress, Worker, Workers
+from hyperpod.onnode.save.workers import BATCH, Counts, Link, Outcome, SharedProgress, Tally, Task, Worker, Workers
 from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import Owner, posix_headers
 from hyperpod.portable.s3 import Object

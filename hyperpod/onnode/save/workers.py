@@ -1,4 +1,4 @@
-"""Processes that each take a batch of paths and work on it with threads. One Python cannot fill S3's request rate."""
+"""A task, and the processes that each take a batch of its paths. One Python cannot fill S3's request rate."""
 
 from __future__ import annotations
 
@@ -7,18 +7,72 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Dict, NamedTuple, TypeVar
 
+from hyperpod.errors import Progress
 from hyperpod.onnode.save.store import Objects
-from hyperpod.onnode.save.task import Outcome, Task
-from hyperpod.progress import Progress
 
+EXAMPLES = 20
+Counts = Dict[str, Dict[str, Any]]  # label: files, size and the first few paths
 BATCH = 500
 PROCESSES = min(os.cpu_count() or 1, 4)
 THREADS = 192 // PROCESSES  # at 30 ms a request, more than S3 admits under one prefix
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class Link(NamedTuple):
+    folder: str  # "dataset/"
+    bucket: str
+    prefix: str
+    export: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    action: str
+    root: str
+    state: str  # a folder on the node's own disk
+    region: str
+    bucket: str = ""
+    stamp: str = ""  # names this save
+    links: tuple[Link, ...] = ()
+    folders: tuple[str, ...] = ("",)  # where to take an inventory
+    patience: float = 0  # seconds for which exports may stall
+    exported_until: float | None = None  # the export queue is stuck at this time: later changes are not in S3
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> Task:
+        task = cls(**fields)
+        return replace(task, links=tuple(Link(*link) for link in task.links))
+
+    def link_of(self, path: str) -> Link | None:
+        return next((link for link in self.links if path.startswith(link.folder)), None)
+
+
+class Outcome(NamedTuple):
+    path: str
+    labels: tuple[str, ...]
+    size: int = 0
+    fingerprint: str = ""  # with the ETag, what the journal should remember
+    etag: str = ""
+    error: str = ""
+
+
+@dataclass
+class Tally:
+    counts: Counts = field(default_factory=dict)
+
+    def add(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            for label in outcome.labels:
+                count = self.counts.get(label) or self.counts.setdefault(label, {"files": 0, "size": 0, "paths": []})
+                count["files"] += 1
+                count["size"] += outcome.size
+                if count["files"] <= EXAMPLES:
+                    count["paths"].append(f"{outcome.path} ({outcome.error})" if outcome.error else outcome.path)
 
 
 class SharedProgress(Progress):

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from hyperpod.errors import HyperPodError
-from hyperpod.progress import Say, quiet
+from hyperpod.errors import HyperPodError, Say, quiet
 from hyperpod.sandbox.cache import cache
 from hyperpod.sandbox.tools import Toolset
 

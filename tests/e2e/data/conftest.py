@@ -14,7 +14,7 @@ import pytest
 
 from hyperpod.data.pull import PullOptions, pull
 from hyperpod.data.push import PushOptions, push
-from hyperpod.progress import Progress
+from hyperpod.errors import Progress
 from hyperpod.sandbox.minio import minio
 from hyperpod.target import Target
 

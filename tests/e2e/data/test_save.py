@@ -12,11 +12,10 @@ from hyperpod.access.connection import Connection
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import RoleClient
 from hyperpod.onnode.save import restoring, saving
-from hyperpod.onnode.save.task import Task
-from hyperpod.onnode.save.workers import SharedProgress
+from hyperpod.onnode.save.workers import SharedProgress, Task
 from hyperpod.sandbox.minio import minio
 from hyperpod.saves import control as data_save
-from hyperpod.saves.report import RestoreSummary, SaveSummary, read_counts
+from hyperpod.saves.report import describe_restore, describe_save, read_counts, require_safe
 from hyperpod.storage import live_links, own_bucket
 from hyperpod.target import Target
 
@@ -56,10 +55,10 @@ class FileSystem:
         return read_counts(action(task, SharedProgress()))
 
     def save(self):
-        return SaveSummary(self._run(saving.save), self.bucket, "stamp").require_safe()
+        return require_safe(self._run(saving.save))
 
     def restore(self):
-        return RestoreSummary(self._run(restoring.restore), self.bucket)
+        return self._run(restoring.restore)
 
     def contents(self):
         return {str(p.relative_to(self.root)): p.read_text() for p in self.root.rglob("*") if p.is_file()}
@@ -111,8 +110,8 @@ def test_a_tree_comes_back_exactly_from_a_server_that_checks_signatures_and_chec
             monkeypatch.setenv(name, value)
         RoleClient("us-east-1").s3("PUT", "bucket")
         first, second = fill(FileSystem(tmp_path / "1", "bucket")), FileSystem(tmp_path / "2", "bucket")
-        assert first.save().files == 11
-        assert second.restore().files == 11
+        assert first.save()["saved"].files == 11
+        assert second.restore()["restored"].files == 11
     assert second.everything() == first.everything()
 
 
@@ -125,7 +124,7 @@ def test_only_what_changed_is_sent_again_even_after_the_controller_was_replaced(
     (first.root / "best").rename(first.root / "swap")
     (first.root / "last").rename(first.root / "best")
     (first.root / "swap").rename(first.root / "last")
-    assert "replaced" not in first.save().counts
+    assert "replaced" not in first.save()
     after = versions(s3, first.bucket)
     assert 4 <= after - before <= 6  # the two folders as well, if their times differ
     for journal in first.state.iterdir():
@@ -141,7 +140,7 @@ def test_secrets_and_caches_stay_out_of_the_bucket_and_are_named(fsx, s3):
     files = {"u/.hyperpod/secrets/HF": "s", "u/any name": KEY, "u/.cache/pip/w": "c", "u/.cache/scores": "kept"}
     first = fsx().write(files)
     os.mkfifo(first.root / "u/pipe")
-    said = str(first.save())
+    said = describe_save(first.save(), first.bucket, "stamp")
     listed = s3.get_paginator("list_objects_v2").paginate(Bucket=first.bucket, Prefix="saved/").search("Contents[].Key")
     assert [key for key in listed if not key.endswith("/")] == ["saved/u/.cache/scores"]
     for path in ("u/.hyperpod/secrets/", "u/any name", "u/.cache/pip/", "u/pipe"):
@@ -152,7 +151,9 @@ def test_secrets_and_caches_stay_out_of_the_bucket_and_are_named(fsx, s3):
 def test_a_later_clusters_save_keeps_the_earlier_file_of_that_name(fsx, s3, size):
     fsx().write({"exp/model": b"1" * size, "exp/only-first": "1"}).save()
     second = fsx().write({"exp/model": "2"})
-    assert f"s3://{second.bucket}/records/replaced/stamp/:\n  /fsx/exp/model" in str(second.save())
+    assert f"s3://{second.bucket}/records/replaced/stamp/:\n  /fsx/exp/model" in describe_save(
+        second.save(), second.bucket, "stamp"
+    )
     earlier = s3.get_object(Bucket=second.bucket, Key="records/replaced/stamp/exp/model")
     assert (earlier["Body"].read() == b"1" * size, earlier["Metadata"]["file-owner"]) == (True, "0")
     third = fsx()
@@ -168,9 +169,9 @@ def test_a_restore_destroys_nothing_and_follows_no_symlink(fsx, tmp_path):
     (tmp_path / "outside").mkdir()
     (second.root / "moved").symlink_to(tmp_path / "outside")
     expected = {"u/newer": "mine", "u/older": "saved", "u/older.before-restore": "mine", "u/.bashrc": "edited"}
-    assert "a newer file has the name:\n  /fsx/u/newer" in str(second.restore())
+    assert "a newer file has the name:\n  /fsx/u/newer" in describe_restore(second.restore(), second.bucket)
     assert second.contents() == expected
-    assert second.restore().files == 0
+    assert "restored" not in second.restore()
     assert (second.contents(), os.listdir(tmp_path / "outside")) == (expected, [])
 
 
@@ -210,7 +211,7 @@ def test_a_file_that_keeps_changing_fails_the_save_by_name(fsx):
     finally:
         done.set()
         writer.join()
-    assert first.save().size == (first.root / "train.log").stat().st_size
+    assert first.save()["saved"].size == (first.root / "train.log").stat().st_size
 
 
 def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
@@ -248,7 +249,7 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
     assert {"ubuntu/model", "dataset/moved", "results/stuck"} <= keys("saved/")
     assert "dataset/imported" not in keys("saved/")
     assert "results/late" in keys("fsx/")
-    assert "/fsx/ubuntu/.ssh/id_ed25519" in str(summary)
+    assert "/fsx/ubuntu/.ssh/id_ed25519" in summary
 
     # Flags and size fit the old object, and CloudWatch is silent about the queue.
     sandbox.faults(scope="saving", link_lag=1e9, no_export_metric=True)
@@ -258,7 +259,7 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
     assert s3.get_object(Bucket=bucket, Key="saved/results/exported")["Body"].read() == b"4\n"
 
     shell("rm /fsx/ubuntu/model")
-    assert data_save.restore(connection, bucket, print).files == 1
+    assert data_save.restore(connection, bucket, print).startswith("Restored 1 file ")
     monkeypatch.setattr(data_save, "MOUNT", "/mnt")  # an empty folder, as /fsx is when its mount has failed
     with pytest.raises(HyperPodError, match="/mnt is not mounted"):
         data_save.save(connection, bucket, [], print)

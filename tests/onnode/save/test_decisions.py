@@ -13,15 +13,14 @@ from hypothesis import strategies as st
 
 from hyperpod.errors import HyperPodError
 from hyperpod.lifecycle_scripts.aws import AwsError, Reply
-from hyperpod.onnode.save import exports, keys, rules
+from hyperpod.onnode.save import exports, store, tree
 from hyperpod.onnode.save.saving import Batch, save_batch, updated_index
 from hyperpod.onnode.save.store import Index, Objects
-from hyperpod.onnode.save.task import Link, Tally, Task
 from hyperpod.onnode.save.tree import Content, walk
-from hyperpod.onnode.save.workers import Worker
+from hyperpod.onnode.save.workers import Link, Tally, Task, Worker
 from hyperpod.portable.hsm import InS3, LustreFile, judge_file, parse_states
 from hyperpod.portable.s3 import Object
-from hyperpod.saves.report import SaveSummary, read_counts
+from hyperpod.saves.report import describe_save, read_counts, require_safe
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,7 @@ from hyperpod.saves.report import SaveSummary, read_counts
     ],
 )
 def test_only_known_secrets_and_caches_are_left_out(path, reason):
-    assert rules.left_out_as("/nowhere", path) == reason
+    assert tree.left_out_as("/nowhere", path) == reason
 
 
 def test_an_image_is_a_cache_only_if_it_came_from_a_registry(tmp_path):
@@ -72,7 +71,7 @@ def test_an_image_is_a_cache_only_if_it_came_from_a_registry(tmp_path):
     ],
 )
 def test_keys_and_tokens_are_known_by_their_content(content, secret):
-    assert rules.is_secret(content) == secret
+    assert tree.is_secret(content) == secret
 
 
 any_name = st.binary(min_size=1, max_size=254).map(lambda name: os.fsdecode(name.replace(b"/", b"x")) + "x")
@@ -81,20 +80,20 @@ long_name = st.sampled_from(["n" * 255, "é" * 127, "\udcff" * 255, "." * 255])
 
 @given(st.sets(st.lists(any_name | long_name, min_size=1, max_size=8).map("/".join), max_size=4))
 def test_every_path_gets_a_key_of_its_own_that_s3_takes(paths):
-    names = {keys.saved_name(path) for path in paths}
+    names = {store.saved_name(path) for path in paths}
     assert len(names) == len(paths)
     for name in names:
-        assert len(f"{keys.REPLACED}2030-01-01T000000Z-abcd/{name}".encode()) <= 1024
+        assert len(f"{store.REPLACED}2030-01-01T000000Z-abcd/{name}".encode()) <= 1024
         assert not {"", ".", ".."} & {*name.split("/")}
         assert max(map(len, name.encode().split(b"/"))) <= 255
 
 
 def test_stored_names_and_parts_never_change():
-    assert keys.saved_name("a b/é+%\n") == "a b/é+%\n"
-    assert keys.saved_name("caf\udce9/x") == "caf_~dafd66c0b98965e6/x"
-    assert keys.parts_of(0) == [(0, 0)]
-    assert keys.parts_of(2**24 + 1) == [(0, 2**24), (2**24, 1)]
-    assert len(keys.parts_of(2**40)) == 10_000
+    assert store.saved_name("a b/é+%\n") == "a b/é+%\n"
+    assert store.saved_name("caf\udce9/x") == "caf_~dafd66c0b98965e6/x"
+    assert store.parts_of(0) == [(0, 0)]
+    assert store.parts_of(2**24 + 1) == [(0, 2**24), (2**24, 1)]
+    assert len(store.parts_of(2**40)) == 10_000
 
 
 paths = st.lists(st.text("a-0é", min_size=1, max_size=2), min_size=1, max_size=3).map("/".join)
@@ -186,18 +185,17 @@ def failing_batch(tmp_path, monkeypatch, flags):
     worker.store = store_over(lambda *_, **__: Reply(200, {}, b""))
     tally = Tally()
     tally.add(save_batch(worker, Batch(None, ["file"], {}, False)))
-    return SaveSummary(read_counts(tally.counts), "bucket", "stamp")
+    return read_counts(tally.counts)
 
 
 def test_a_file_that_cannot_be_read_fails_the_save(tmp_path, monkeypatch):
     with pytest.raises(HyperPodError, match=r"could not read 1 file:\n  /fsx/file \(Input/output error\)"):
-        failing_batch(tmp_path, monkeypatch, flags=0).require_safe()
+        require_safe(failing_batch(tmp_path, monkeypatch, flags=0))
 
 
 def test_what_a_dropped_link_never_loaded_does_not_fail_the_save(tmp_path, monkeypatch):
-    assert "never loaded their content from S3:\n  /fsx/file" in str(
-        failing_batch(tmp_path, monkeypatch, 0xD).require_safe()
-    )
+    counts = require_safe(failing_batch(tmp_path, monkeypatch, 0xD))
+    assert "never loaded their content from S3:\n  /fsx/file" in describe_save(counts, "bucket", "stamp")
 
 
 @pytest.mark.parametrize(
@@ -245,9 +243,9 @@ def test_which_files_are_compared_by_content(written, changed, now, suspect):
 
 
 def test_the_parts_of_another_tools_upload_are_found_from_their_number():
-    assert keys.likely_parts(20 * 2**20, 3) == keys.parts_of(20 * 2**20, 8 * 2**20)
-    assert keys.likely_parts(20 * 2**20, 2) == keys.parts_of(20 * 2**20)
-    assert keys.likely_parts(20 * 2**20, 7) is None
+    assert store.likely_parts(20 * 2**20, 3) == store.parts_of(20 * 2**20, 8 * 2**20)
+    assert store.likely_parts(20 * 2**20, 2) == store.parts_of(20 * 2**20)
+    assert store.likely_parts(20 * 2**20, 7) is None
 
 
 def test_the_index_retires_what_was_deleted_and_forgets_that_when_it_returns():
