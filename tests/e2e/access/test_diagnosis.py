@@ -90,3 +90,13 @@ def test_a_failed_create_is_explained_from_the_log_of_the_node_that_failed(forei
     assert "E: no such package\n" in me.hp("logs", instance_id).stdout
     foreign.delete()
     assert f"workers/{instance_id}: E: no such package\n" in me.hp("logs", "workers").stdout
+
+
+@pytest.mark.parametrize("command", ["status", "nodes", "doctor", "data status /fsx/dataset", "job submit -- true"])
+def test_a_command_describes_the_cluster_once(cluster, laptop, command):
+    me = laptop(cluster)
+    me.hp("ssh", "--", "true")  # ssh's helper is a program of its own
+    me.new_calls()
+    words, dash, rest = command.partition(" --")
+    me.hp(words, *(dash + rest).split(), check=False)
+    assert me.new_calls().count("DescribeCluster") <= 1
