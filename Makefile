@@ -4,8 +4,7 @@ SOURCE := hyperpod infra cli lifecycle_scripts
 # Without compiled files, every start of Pulumi or `hp` takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup system-packages demo docs package types layers lint test test-full
-
+.PHONY: setup system-packages demo docs package types layers lint test test-rest
 setup: .venv/installed
 	@$(BIN)/python -m compileall -q $(SOURCE)
 	@$(BIN)/python -m hyperpod.sandbox
@@ -44,5 +43,5 @@ lint: types layers
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-test-full: lint
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --full
+test-rest: setup
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --full -m full

@@ -27,14 +27,14 @@ SHARED_FOLDER = pytest.StashKey[Path]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the long matrices, marked `full`")
+    parser.addoption("--full", action="store_true", help="also run the long tests, marked `full`")
     parser.addoption("--aws", action="store_true", help="run only the tests marked `aws`, on your real account")
 
 
 def pytest_configure(config):
     # A shell starts a background job with SIGINT ignored, which the commands that tests interrupt would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    config.addinivalue_line("markers", "full: a long matrix, run only with --full")
+    config.addinivalue_line("markers", "full: long, so run only with --full, as `make test-rest` does")
     config.addinivalue_line("markers", "aws: with --aws, runs on a real account and costs money")
     config.addinivalue_line("markers", "alone: has the shared cluster to itself")
     if worker := getattr(config, "workerinput", None):

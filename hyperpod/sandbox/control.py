@@ -190,7 +190,7 @@ class Sandbox:
 
     def _clear(self) -> None:
         from hyperpod.sandbox import processes
-        from hyperpod.sandbox.nodes.machine import sweep
+        from hyperpod.sandbox.nodes.rack import Rack
 
         if not (self.folder / LABEL).exists():
             if any(self.folder.iterdir()):
@@ -202,7 +202,7 @@ class Sandbox:
             processes.end([cloud], patience=30)  # first and alone, so that it can shut its nodes down
         for _ in range(3):  # what is dying may still start something
             processes.end(processes.of_sandbox(self.folder), patience=1)
-        sweep(self.folder)
+        Rack(self.folder).clear_away()
         for link in (self.folder / STACK_FILES).glob("*"):
             link.readlink().unlink(missing_ok=True)
         # The label goes last, so that an interrupted stop can be repeated.

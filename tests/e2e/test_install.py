@@ -95,7 +95,8 @@ def test_the_base_install_needs_nothing_of_the_sandbox(
         run("pulumi", "destroy", "--yes", "--skip-preview")
 
 
-@pytest.mark.parametrize(("source", "isolated"), [("wheel", True), pytest.param("git", False, marks=full)])
+@full
+@pytest.mark.parametrize(("source", "isolated"), [("wheel", True), ("git", False)])
 def test_an_install_with_the_extra_rehearses(tmp_path, real_environment, source, isolated):
     install = Install(source, isolated, tmp_path, real_environment)
     install.add("hyperpod-kit[sandbox]")

@@ -141,7 +141,7 @@ def test_a_reply_that_is_lost_never_submits_twice(api, monkeypatch):
 
     def lossy(self, function, *arguments, **keywords):
         reply = call(self, function, *arguments, **keywords)
-        if "receipt" in reply and losses[0]:
+        if function.__name__ == "submit" and losses[0]:
             losses[0] -= 1
             raise Unreachable("the connection was lost")
         return reply
@@ -351,6 +351,7 @@ class Harsh:
         assert "#SBATCH --exclusive\n" in self.api.preview(JobSpec("true", gpus=1))
 
 
+@pytest.mark.full
 def test_jobs_survive_dead_nodes_and_time_limits_on_a_cluster_without_gres(new_cluster, inside):
     cluster = new_cluster(HARSH)
     strip = "sed -i 's/ Gres=[^ ]*//' /opt/slurm/etc/slurm.conf; : > /opt/slurm/etc/gres.conf; scontrol reconfigure"

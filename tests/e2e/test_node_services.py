@@ -78,6 +78,7 @@ def slapd(sandbox, cluster):  # the shared cluster is there so that the sandbox 
         yield host
 
 
+@pytest.mark.full
 def test_directory_users_run_jobs_whose_history_outlives_passwords_and_the_controller(sandbox, new_cluster, slapd):
     secrets = sandbox.client("secretsmanager")
     bind = secrets.create_secret(Name="services-ldap", SecretString=PASSWORD)["ARN"]

@@ -139,7 +139,7 @@ class Fleet:
         with self._lock:
             if self._rack_process:
                 self._rack_process.communicate()
-                self._rack.sweep()
+                self._rack.clear_away()
             while self._listeners:
                 for listener in self._listeners.popitem()[1]:
                     listener.close()

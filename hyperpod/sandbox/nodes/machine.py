@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hyperpod.errors import HyperPodError
+from hyperpod.files import write_file
 from hyperpod.sandbox.nodes import network
 from hyperpod.sandbox.nodes.rack import BRIDGE, IMAGE, NODES, RUNC_STATE, Rack
 from hyperpod.sandbox.nodes.rack import why_not as why_not
@@ -128,15 +129,14 @@ class Machine:
     def assemble(self, hardware: Hardware) -> None:
         for part in ("upper", "work", "root", *(f"volumes{volume}" for volume in hardware.volumes)):
             (self.home / part).mkdir(parents=True)
-        (self.home / "hardware.json").write_text(json.dumps(asdict(hardware)))
+        write_file(self.home / "hardware.json", json.dumps(asdict(hardware)))
         # A replacement keeps the address; with the same MAC its neighbours reach it at once.
         mac = "02:00:" + socket.inet_aton(hardware.address).hex(":")
         self.rack.run("sh", "-ec", _ASSEMBLE, "sh", self.instance_id, hardware.address, self._cable, mac)
 
     def power_on(self) -> None:
         container = self.rack.podman("run", *self._podman_options(), "--rootfs", self.root, "/sbin/init").strip()
-        (self.home / "container.new").write_text(container)
-        (self.home / "container.new").replace(self.home / "container")
+        write_file(self.home / "container", container)
         deadline = time.monotonic() + _BOOT_SECONDS
         while not self.path("/var/lib/ami/booted").exists():
             if time.monotonic() > deadline or not self.running:
@@ -180,10 +180,10 @@ class Machine:
 
 def machines(folder: Path, cluster: str | None = None, group: str | None = None) -> list[Machine]:
     """A sandbox's machines in the order of their addresses, running or not."""
-    found = [Machine(folder, file.parent.name) for file in Rack(folder).nodes.glob("*/hardware.json")]
-    chosen = [m for m in found if cluster in (None, m.hardware.cluster) and group in (None, m.hardware.group)]
+    chosen = []
+    for machine in (Machine(folder, home.name) for home in Rack(folder).nodes.glob("[!.]*")):
+        with contextlib.suppress(FileNotFoundError):  # it is being assembled or dismantled
+            hardware = machine.hardware
+            if cluster in (None, hardware.cluster) and group in (None, hardware.group):
+                chosen.append(machine)
     return sorted(chosen, key=lambda machine: socket.inet_aton(machine.address))
-
-
-def sweep(folder: Path) -> None:
-    Rack(folder).sweep()

@@ -98,7 +98,7 @@ class Rack:
 
     def start(self, image: Path) -> "subprocess.Popen[bytes]":
         """Closing the returned process's stdin ends everything in the rack."""
-        self.sweep()
+        self.clear_away()
         self.nodes.mkdir(mode=0o700, parents=True)
         (self.folder / "fsx").mkdir(exist_ok=True)
         (self.nodes / ".containers.conf").write_text(_PODMAN_SETTINGS)
@@ -118,7 +118,7 @@ class Rack:
         self._record.write_text(f"{process.pid} {start_time(process.pid)}")
         return process
 
-    def sweep(self) -> None:
+    def clear_away(self) -> None:
         """Remove what a killed rack leaves behind: empty cgroups and the nodes' disks."""
         for _ in polls(60, "the sandbox's nodes to stop"):  # which they do by themselves, once their owner is gone
             if self.pid is None:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from hyperpod.aws.cluster import LiveCluster
 from hyperpod.aws.session import Aws
 from hyperpod.diagnosis.failure import explain_failure
 
@@ -81,7 +82,7 @@ def test_logs_show_the_controller_first_or_one_node_and_follow(cluster):
 def test_a_failed_create_is_explained_from_the_log_of_the_node_that_failed(foreign, laptop, inside):
     script = b"#!/bin/bash\necho installing\nif nvidia-smi; then echo 'E: no such package'; exit 100; fi\n"
     foreign.sandbox.client("s3").put_object(Bucket=foreign.workshop.bucket, Key="src/on_create.sh", Body=script)
-    explained = explain_failure(Aws("us-west-2"), foreign.create().describe())
+    explained = explain_failure(Aws("us-west-2"), LiveCluster.parse(foreign.create().describe()))
     assert "On workers (i-" in explained.message
     assert "| E: no such package" in explained.message
     assert "On head" not in explained.message

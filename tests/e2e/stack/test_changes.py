@@ -128,6 +128,7 @@ def test_a_new_link_never_imports_over_files_and_its_export_can_be_switched(smal
         assert [link["export"] for link in json.loads(cluster.hp("status", "--json").stdout)["links"]] == [export]
 
 
+@pytest.mark.full
 def test_in_service_is_not_ready_while_a_link_or_slurm_is_broken(small):
     cluster = small("unready")
     cluster.node_exec("controller", "/opt/slurm/bin/scontrol", "update", "partition=ml.g5.8xlarge", "state=inactive")
