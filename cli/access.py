@@ -16,11 +16,9 @@ from hyperpod.access.roster import Node
 from hyperpod.errors import UsageError
 from hyperpod.target import Target
 
-from .options import DryRun, Json, WithCommand, command
+from .options import DryRun, Json, WithCommand, app, command
 from .output import metered, print_json, say
 from .ssh import exec_ssh, log_in, remote_command
-
-app = typer.Typer()
 
 NODE_HELP = "A group, GROUP/2, a Slurm name, an instance id, `controller` or `login`."
 OnNode = Annotated[str | None, Option("--node", metavar="NODE", help=NODE_HELP)]

@@ -2,17 +2,14 @@
 
 from typing import Annotated
 
-import typer
 from typer import Argument
 
 from hyperpod.nodes import capacity, scaling
 from hyperpod.target import Target
 from hyperpod.wording import count_text
 
-from .options import DryRun, Force, Yes, command
+from .options import DryRun, Force, Yes, app, command
 from .output import confirm, say
-
-app = typer.Typer()
 
 
 @command(app)
@@ -62,8 +59,7 @@ def resume(target: Target, yes: Yes = False, dry_run: DryRun = False) -> None:
 
 def _run(target: Target, plan: scaling.Resize, force: bool, yes: bool, dry_run: bool, surprise: str = "") -> None:
     show = print if dry_run else say
-    for note in plan.notes:
-        say(note)
+    say(*plan.notes)
     for name, (old, new) in plan.changes.items():
         show(f"{name}: {old} -> {new}")
     if plan.smaller:

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -19,16 +18,18 @@ from hyperpod.config.workshop.check import check_manual_files, parameters_from
 from hyperpod.config.workshop.files import read_manual_files
 from hyperpod.config.workshop.importing import import_cluster
 from hyperpod.errors import Finding, FindingsError, HyperPodError, UsageError, refuse_errors
+from hyperpod.preflight.checks import preflight
+from hyperpod.stack.operations import read_deployed
+from hyperpod.stack.project import prepare_project
 from hyperpod.target import DEFAULT_FILE
 from hyperpod.yamlfile.document import read_document
 
-from .options import DryRun, File, Json, Profile
+from .options import DryRun, File, Json, Profile, app
 from .output import print_json, say
-
-app = typer.Typer()
 
 Name = Annotated[str | None, Option("--name", metavar="NAME", help="The cluster's name.")]
 Region = Annotated[str | None, Option("--region", metavar="REGION", help="Its AWS region, such as us-west-2.")]
+Zone = Annotated[str | None, Option("--zone", metavar="ZONE", help="By default, one that offers every type.")]
 Offline = Annotated[bool, Option("--offline", help="Do not ask AWS or the stack.")]
 _NODES = "TYPE[:COUNT]"
 
@@ -46,9 +47,7 @@ def init(
     workers: Annotated[list[str] | None, Option(metavar=_NODES, help="A worker group; repeat for more.")] = None,
     controller: Annotated[str | None, Option(metavar="TYPE", help="The controller's type.")] = None,
     login: Annotated[str | None, Option(metavar=_NODES, help="Add login nodes.")] = None,
-    zone: Annotated[
-        str | None, Option("--zone", metavar="ZONE", help="By default, one that offers every type.")
-    ] = None,
+    zone: Zone = None,
     fsx_gib: Annotated[int | None, Option(metavar="GIB", help="The size of /fsx.")] = None,
     file: File = DEFAULT_FILE,
     force: Annotated[bool, Option("--force", help="Replace an existing cluster file.")] = False,
@@ -60,7 +59,7 @@ def init(
     Example: hp init --name llama --region us-west-2 --workers ml.g6e.12xlarge:1
     """
     if file.exists() and not (force or any((name, region, workers, controller, login, zone, fsx_gib))):
-        _say_all(refuse_errors(check_file(file)[1]))
+        say(*refuse_errors(check_file(file)[1]))
         say(f"Keeping {file}.")
     else:
         text = starter.starter_file(
@@ -74,10 +73,8 @@ def init(
         )
         _write_new(file, text, force, dry_run)
     if not dry_run:
-        from hyperpod.stack.project import prepare_project
-
         starter.copy_schema(file.parent)
-        _say_all(prepare_project(file))
+        say(*prepare_project(file))
         say("Next: `hp rehearse` tries it locally for nothing; `hp up` or `pulumi up` creates it.")
 
 
@@ -94,7 +91,7 @@ def _write_new(file: Path, text: str, force: bool, dry_run: bool) -> None:
     findings = [finding._replace(where="") for finding in findings]  # the file is not written, so no line helps
     if cluster is None:
         raise UsageError(str(FindingsError(findings)).removeprefix("error: "))
-    _say_all(findings)
+    say(*findings)
     if dry_run:
         print(text, end="")
         return
@@ -117,7 +114,7 @@ def import_files(
     Example: hp import cluster-config.json provisioning_parameters.json > cluster.yaml
     """
     text, notes = import_cluster(read_manual_files(files), name, region)
-    _say_all(notes)
+    say(*notes)
     print(text, end="")
 
 
@@ -147,7 +144,7 @@ def validate(
     if json:
         print_json([finding._asdict() for finding in findings])
         raise typer.Exit(failed)
-    _say_all(refuse_errors(findings))
+    say(*refuse_errors(findings))
     skipped = sum(finding.level == "not run" for finding in findings)
     scope = "offline" if offline else "online"
     print(f"{', '.join(map(str, paths))}: no errors (checked {scope}{f'; {skipped} not run' if skipped else ''})")
@@ -164,8 +161,6 @@ def _check_cluster(path: Path, offline: bool, profile: str | None) -> list[Findi
     cluster, findings = check_file(path)
     if cluster is None or offline:
         return findings
-    from hyperpod.preflight.checks import preflight
-
     document = read_document(path)
     online = preflight(Aws(cluster.region, profile), cluster)
     return findings + [document.locate(finding) if finding.where else finding for finding in online]
@@ -196,7 +191,7 @@ def render(
     if sources:
         ask = None if offline else lambda id, where: find_mount(Aws(where or None, profile), id)
         parameters, notes = parameters_from(read_manual_files(sources), fsx_id, region, ask)
-        _say_all(notes)
+        say(*notes)
         print_json(parameters)
     else:
         _render_cluster(what, file, offline, profile)
@@ -207,12 +202,7 @@ def _render_cluster(what: Rendered, file: Path, offline: bool, profile: str | No
     if what == Rendered.PROVISIONING_PARAMETERS and cluster.setup == "managed":
         message = "with `setup: managed` there is no provisioning_parameters.json: AWS refuses it beside SlurmConfig"
         raise HyperPodError(message, "`hp render cluster-config` shows the layout")
-    if offline:
-        deployed = rendering.placeholders(cluster)
-    else:
-        from hyperpod.stack.operations import read_deployed
-
-        deployed = read_deployed(file, profile)
+    deployed = rendering.placeholders(cluster) if offline else read_deployed(file, profile)
     if what == Rendered.ENV:
         for key, value in rendering.env_vars(cluster, deployed).items():
             print(f"export {key}={shlex.quote(value)}")
@@ -220,8 +210,3 @@ def _render_cluster(what: Rendered, file: Path, offline: bool, profile: str | No
         print_json(rendering.create_request(cluster, deployed))
     else:
         print_json(rendering.provisioning_parameters(cluster, deployed))
-
-
-def _say_all(notes: Iterable[object]) -> None:
-    for note in notes:
-        say(note)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from hyperpod.data.counts import LinkStatus, data_status
@@ -21,12 +20,10 @@ from hyperpod.wording import amount_text, count_text, printable, size_text
 from .options import DryRun, Json, command, group
 from .output import metered, print_json, print_table, say
 
-app = typer.Typer()
-verbs = group(app, "data", "Stage datasets and fetch results, through S3.")
+verbs = group("data", "Stage datasets and fetch results, through S3.")
 
 Exclude = Annotated[
-    list[str] | None,
-    Option("--exclude", metavar="PATTERN", help="Leave out what matches, as in .gitignore. Repeatable."),
+    list[str] | None, Option(metavar="PATTERN", help="Leave out what matches, as in .gitignore. Repeatable.")
 ]
 _REMOTE = "A path under a link, or an s3:// URL."
 

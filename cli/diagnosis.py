@@ -12,10 +12,8 @@ from hyperpod.doctor.workstation import check_workstation
 from hyperpod.errors import Finding
 from hyperpod.target import Target
 
-from .options import Json, command
+from .options import Json, app, command
 from .output import print_json, say
-
-app = typer.Typer()
 
 
 @command(app)

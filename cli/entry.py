@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .failure import reported
+from hyperpod.aws.session import reported
 
 _SSH_OPTIONS = {"-f": "file", "-l": "user", "-i": "identity"} | {
     f"--{name}": name for name in ("file", "cluster", "region", "profile", "user", "identity")

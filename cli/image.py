@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-import time
+from datetime import date
 from typing import Annotated
 
 import typer
@@ -19,8 +19,7 @@ from hyperpod.wording import size_text
 from .options import DryRun, Flags, Json, WithCommand, Yes, command, group
 from .output import confirm, print_json, print_table, say
 
-app = typer.Typer()
-verbs = group(app, "image", "Import and manage container images.")
+verbs = group("image", "Import and manage container images.")
 
 
 @command(verbs, "import")
@@ -48,9 +47,7 @@ def list_images(client: Client, json: Json = False) -> None:
     if json:
         print_json([image._asdict() for image in images])
     elif images:
-        rows = (
-            (i.name, size_text(i.size), time.strftime("%Y-%m-%d", time.localtime(i.modified)), i.origin) for i in images
-        )
+        rows = ((i.name, size_text(i.size), date.fromtimestamp(i.modified), i.origin) for i in images)
         print_table(("name", "size", "made", "from"), rows)
     else:
         say("no images; get one with `hp image import REF`")
@@ -95,9 +92,8 @@ def shell(
     hp image shell python:3.12 --root --save mine -- pip install torch
     """
     words, tty = ctx.meta["command"], sys.stdin.isatty() and sys.stdout.isatty()
-    spec = build_spec(
-        flags | {"image": image, "command": ["bash", "-c", words[0]] if len(words) == 1 else words or ["bash"]}
-    )
+    command = ["bash", "-c", words[0]] if len(words) == 1 else words or ["bash"]
+    spec = build_spec(flags | {"image": image, "command": command})
     argv = shell_command(client, spec, tty, save, overwrite, dry_run)
     if dry_run:
         print(shlex.join(argv[argv.index("srun") :]))

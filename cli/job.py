@@ -1,6 +1,5 @@
 """`hp job`, and what `hp sweep` and `hp pipeline` share with it."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,8 +18,7 @@ from hyperpod.portable.slurm import format_duration
 from .options import KEYS, DryRun, Flags, Json, WithCommand, command, group
 from .output import print_json, print_table, say
 
-app = typer.Typer()
-verbs = group(app, "job", "Submit, watch and cancel Slurm jobs.")
+verbs = group("job", "Submit, watch and cancel Slurm jobs.")
 
 JOB_HELP = "An id; or the name of a job, sweep or pipeline."
 Wait = Annotated[bool, Option("--wait", help="Wait for the end, and exit with its status.")]
@@ -38,8 +36,7 @@ def _detachable(jobs: Sequence[Job]) -> Iterator[None]:
 
 def _print_log(pieces: Iterator[str]) -> None:
     for piece in pieces:
-        sys.stdout.write(piece)
-        sys.stdout.flush()
+        print(piece, end="", flush=True)
 
 
 def await_all(jobs: Sequence[Job], follow: bool = False) -> int:

@@ -4,11 +4,15 @@ import importlib
 from typing import Annotated, Any
 
 import typer
+from typer import Option
 from typer.core import TyperGroup
 
-from .failure import reported
+from hyperpod.aws.session import reported
+from hyperpod.wording import closest
 
-# section -> command -> (the module whose `app` holds it, its line in `hp --help`)
+from . import options
+
+# section -> command -> (the module that holds it, its line in `hp --help`)
 SECTIONS = {
     "Describe": {
         "init": ("config", "Write a cluster.yaml and the Pulumi project beside it."),
@@ -63,16 +67,13 @@ class LazyGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f".{COMMANDS[cmd_name][0]}", __package__)
-        module.app.rich_markup_mode = None
-        return typer.main.get_group(module.app).commands[cmd_name]
+        importlib.import_module(f".{COMMANDS[cmd_name][0]}", __package__)
+        return typer.main.get_group(options.app).commands[cmd_name]
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            guess = "".join(f" Did you mean {name!r}?" for name in get_close_matches(args[0], COMMANDS, n=1))
-            ctx.fail(f"No such command {args[0]!r}.{guess}")
+            guess = closest(args[0], COMMANDS)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {guess!r}?" if guess else ""))
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -94,7 +95,7 @@ def _print_version(asked: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def hp(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Run Slurm on Amazon SageMaker HyperPod."""
 

@@ -12,10 +12,9 @@ from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
 from hyperpod.nodes.table import Restart, named, view_nodes
 from hyperpod.target import Target
 
-from .options import DryRun, Force, Json, Yes, command, targeted
+from .options import DryRun, Force, Json, Yes, app, command, targeted
 from .output import confirm, print_json, print_table, say
 
-app = typer.Typer()
 verbs = typer.Typer(rich_markup_mode=None)
 app.add_typer(verbs, name="nodes")
 

@@ -15,6 +15,8 @@ from hyperpod.target import DEFAULT_USER, Target
 
 from .output import say
 
+app = typer.Typer(rich_markup_mode=None)  # each module adds its commands when it is imported
+
 File = Annotated[Path, Option("--file", "-f", metavar="FILE", help="The cluster file.")]
 Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="The AWS profile.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -22,25 +24,21 @@ DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen and ch
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
 Force = Annotated[bool, Option("--force", help="Even if jobs run there, which ends them, or Slurm cannot say.")]
 
+
+def _key(kind: Any, metavar: str, help: str, *names: str, min: int | None = None) -> Any:
+    return Annotated[kind | None, Option(*names, metavar=metavar, help=help, min=min)]
+
+
 _TARGET: dict[str, Any] = {
-    "file": Annotated[
-        Path | None, Option("--file", "-f", metavar="FILE", help="The cluster file, if not cluster.yaml.")
-    ],
-    "cluster": Annotated[str | None, Option("--cluster", metavar="NAME", help="Any HyperPod Slurm cluster, by name.")],
-    "region": Annotated[str | None, Option("--region", metavar="REGION", help="The region of --cluster.")],
+    "file": _key(Path, "FILE", "The cluster file, if not cluster.yaml.", "--file", "-f"),
+    "cluster": _key(str, "NAME", "Any HyperPod Slurm cluster, by name.", "--cluster"),
+    "region": _key(str, "REGION", "The region of --cluster.", "--region"),
     "profile": Profile,
 }
 _USER: dict[str, Any] = {
     "user": Annotated[str, Option("--user", "-l", metavar="NAME", help="The account on the node.")],
-    "identity": Annotated[
-        str | None,
-        Option("--identity", "-i", metavar="KEY", help="Your own key: its file, or its comment in the SSH agent."),
-    ],
+    "identity": _key(str, "KEY", "Your own key: its file, or its comment in the SSH agent.", "--identity", "-i"),
 }
-
-
-def _key(kind: Any, metavar: str, help: str, *names: str, min: int | None = None) -> Any:
-    return Annotated[kind | None, Option(*names, metavar=metavar, help=help, min=min)]
 
 
 # The flags that override a key of a job, sweep, pipeline or recipe file, by that key.
@@ -74,7 +72,7 @@ KEYS: dict[str, Any] = {
 Flags = dict[str, Any]
 
 
-def group(app: typer.Typer, name: str, help: str) -> typer.Typer:
+def group(name: str, help: str) -> typer.Typer:
     """A command with verbs of its own."""
     app.add_typer(verbs := typer.Typer(help=help, no_args_is_help=True, rich_markup_mode=None), name=name)
     return verbs
@@ -104,15 +102,10 @@ def targeted(function: Callable[..., None], keys: Sequence[str] = (), as_user: b
         target = Target(**chosen)
         function(target if first.annotation is Target else first.annotation(target, say), **arguments)
 
-    options = [
-        Parameter(p.name, p.KEYWORD_ONLY, default=p.default, annotation=p.annotation) for p in own if p.name != "flags"
-    ]
+    options = [p.replace(kind=p.KEYWORD_ONLY) for p in own if p.name != "flags"]
     for name, annotation in ({key: KEYS[key] for key in keys} | shared).items():
-        options.append(
-            Parameter(
-                name, Parameter.KEYWORD_ONLY, default=DEFAULT_USER if name == "user" else None, annotation=annotation
-            )
-        )
+        default = DEFAULT_USER if name == "user" else None
+        options.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
     wrapper.__signature__ = signature(function).replace(parameters=options)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {option.name: option.annotation for option in options}
     return wrapper

@@ -16,8 +16,9 @@ from hyperpod.wording import aligned, size_text
 _MOST_DRAWN = 200
 
 
-def say(message: object) -> None:
-    print(message, file=sys.stderr, flush=True)
+def say(*messages: object) -> None:
+    for message in messages:
+        print(message, file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -70,9 +71,8 @@ def _draw(progress: Progress, done: threading.Event) -> None:
 
 def counts_text(progress: Progress) -> str:
     files = f"{progress.files:,}/{progress.total_files:,}  " if progress.total_files else ""
-    return (
-        f"{files}{size_text(progress.size / max(time.monotonic() - progress.began, 0.1))}/s" if progress.size else files
-    )
+    rate = progress.size / max(time.monotonic() - progress.began, 0.1)
+    return f"{files}{size_text(rate)}/s" if rate else files
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from hyperpod.cost.estimate import check_limit, estimate
 from hyperpod.cost.live import estimate_live
@@ -10,10 +10,8 @@ from hyperpod.errors import HyperPodError
 from hyperpod.overview import describe, read_overview
 from hyperpod.target import Target
 
-from .options import Json, command
+from .options import Json, app, command
 from .output import print_json, print_table, say
-
-app = typer.Typer()
 
 
 @command(app)
@@ -35,7 +33,7 @@ def status(target: Target, as_json: Json = False) -> None:
 @command(app)
 def cost(
     target: Target,
-    live: Annotated[bool, typer.Option("--live", help="Price what is in AWS now, not what the file asks for.")] = False,
+    live: Annotated[bool, Option("--live", help="Price what is in AWS now, not what the file asks for.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show dollars an hour and a day by item, and the cost when paused.

@@ -20,12 +20,11 @@ from hyperpod.recipes.launchers import all_recipes
 from hyperpod.recipes.running import TOKEN, Launch, plan_launch, start_launch
 
 from .job import await_all
-from .options import DryRun, Flags, Json, command, group
+from .options import DryRun, Flags, Json, app, command, group
 from .output import print_json, print_table, say
 from .secret import ask_secret
 
-app = typer.Typer()
-verbs = group(app, "recipe", "Run AWS's HyperPod recipes.")
+verbs = group("recipe", "Run AWS's HyperPod recipes.")
 
 
 def _obtain_token(client: Client, launch: Launch, dry_run: bool) -> None:

@@ -7,18 +7,17 @@ import signal
 import sys
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.sandbox import rehearsal
 from hyperpod.sandbox.control import Sandbox
 from hyperpod.target import DEFAULT_FILE
 
-from .options import File, group
+from .options import File, app, group
 from .output import print_table, say
 
-app = typer.Typer()
-verbs = group(app, "sandbox", "Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
+verbs = group("sandbox", "Start, stop or use a local AWS. It lives in the folder $HP_SANDBOX.")
 
 
 @app.command()
@@ -51,7 +50,7 @@ def stop() -> None:
 
 
 @verbs.command("exec", context_settings={"allow_interspersed_args": False})
-def execute(command: Annotated[list[str], typer.Argument(metavar="COMMAND...")]) -> None:
+def execute(command: Annotated[list[str], Argument(metavar="COMMAND...")]) -> None:
     """Run a command against the sandbox. Example: hp sandbox exec -- pulumi up"""
     environment = Sandbox().environment()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
@@ -63,9 +62,9 @@ def execute(command: Annotated[list[str], typer.Argument(metavar="COMMAND...")])
 
 @verbs.command()
 def fault(
-    switches: Annotated[list[str] | None, typer.Argument(metavar="[SWITCH=VALUE]...")] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only for this cluster.")] = None,
-    reset: Annotated[bool, typer.Option("--reset", help="First turn every switch off.")] = False,
+    switches: Annotated[list[str] | None, Argument(metavar="[SWITCH=VALUE]...")] = None,
+    cluster: Annotated[str | None, Option(metavar="NAME", help="Only for this cluster.")] = None,
+    reset: Annotated[bool, Option("--reset", help="First turn every switch off.")] = False,
 ) -> None:
     """Make the sandbox slow, or make it fail. Example: hp sandbox fault fail_create=capacity
 

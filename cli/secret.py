@@ -15,8 +15,7 @@ from hyperpod.jobs.submission import LONGEST
 from .options import DryRun, Json, command, group
 from .output import print_json, say
 
-app = typer.Typer()
-verbs = group(app, "secret", "Keep tokens for jobs.")
+verbs = group("secret", "Keep tokens for jobs.")
 
 Name = Annotated[str, Argument(metavar="NAME", help="The variable that jobs will see, such as HF_TOKEN.")]
 
@@ -67,8 +66,8 @@ def list_secrets(client: Client, json: Json = False) -> None:
     names = client.secrets()
     if json:
         print_json(names)
-    else:
-        sys.stdout.writelines(f"{name}\n" for name in names)
+    elif names:
+        print(*names, sep="\n")
 
 
 @command(verbs)

@@ -4,7 +4,7 @@ import select
 import sys
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from hyperpod.access.connection import Connection
 from hyperpod.access.sshconfig import forget
@@ -25,16 +25,12 @@ from hyperpod.stack.operations import Stack
 from hyperpod.target import DEFAULT_FILE, Target
 from hyperpod.wording import count_text
 
-from .options import DryRun, File, Json, Profile, Yes, command
+from .options import DryRun, File, Json, Profile, Yes, app, command
 from .output import confirm, print_json, print_table, say
 
-app = typer.Typer()
-
-CancelJobs = Annotated[
-    bool, typer.Option("--cancel-jobs", help="Cancel running jobs; without this they stop teardown.")
-]
+CancelJobs = Annotated[bool, Option("--cancel-jobs", help="Cancel running jobs; without this they stop teardown.")]
 DiscardData = Annotated[
-    bool, typer.Option("--discard-data", help="Save nothing. The files that are only on FSx are listed, then lost.")
+    bool, Option("--discard-data", help="Save nothing. The files that are only on FSx are listed, then lost.")
 ]
 
 
@@ -42,9 +38,7 @@ DiscardData = Annotated[
 def up(
     file: File = DEFAULT_FILE,
     profile: Profile = None,
-    restore: Annotated[
-        bool, typer.Option("--restore", help="Put back the files that the last teardown saved.")
-    ] = False,
+    restore: Annotated[bool, Option("--restore", help="Put back the files that the last teardown saved.")] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -56,7 +50,7 @@ def up(
         return
     target = Target(file=file, profile=stack.profile)
     if not yes:
-        say("\n".join(estimate(target.aws, cluster).lines()))
+        say(*estimate(target.aws, cluster).lines())
         confirm(f"{'Update' if stack.deployment else 'Create'} cluster {cluster.name} in {cluster.region}?", yes)
     stack.up(say, with_cost=yes)
     working = prove_ready(target, say)
@@ -84,7 +78,7 @@ def down(
     cancel_jobs: CancelJobs = False,
     discard_data: DiscardData = False,
     purge: Annotated[
-        bool, typer.Option("--purge", help="Also delete the data bucket, once you have typed the cluster's name.")
+        bool, Option("--purge", help="Also delete the data bucket, once you have typed the cluster's name.")
     ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -106,12 +100,11 @@ def down(
     if stack.state.resources:
         stack.down(say, permits(cancel_jobs, discard_data, yes or purge))
     if not stack.deployment:
+        remains = what_remains(target.aws, target.name)
         if take_inventory(target.aws, target.name).resources:
-            message = (
-                f"Pulumi's state has no cluster {target.name}, but AWS does.\n{what_remains(target.aws, target.name)}"
-            )
+            message = f"Pulumi's state has no cluster {target.name}, but AWS does.\n{remains}"
             raise HyperPodError(message, "run `hp down` where it was made, or `hp leftovers --delete`")
-        say(what_remains(target.aws, target.name))
+        say(remains)
     if purge:
         delete_bucket(target.aws, bucket.name, say)
         say(f"Deleted the data bucket {bucket.name}.")
@@ -131,7 +124,7 @@ def _type_the_name(cluster: str, bucket: str) -> None:
 @command(app)
 def leftovers(
     target: Target,
-    delete: Annotated[bool, typer.Option("--delete", help="Delete them, saving FSx first as `hp down` does.")] = False,
+    delete: Annotated[bool, Option("--delete", help="Delete them, saving FSx first as `hp down` does.")] = False,
     cancel_jobs: CancelJobs = False,
     discard_data: DiscardData = False,
     as_json: Json = False,
@@ -142,10 +135,9 @@ def leftovers(
 
     Example: hp leftovers --cluster llama --region us-west-2 --delete
     """
-    named = target.file is None or target.file.exists() or target.file != DEFAULT_FILE
-    if delete and not named:
+    if delete and not target.is_named:
         raise UsageError("--delete needs one cluster", "pass --cluster NAME")
-    aws, name = (target.aws, target.name) if named else (Aws(target.region_option, target.profile), None)
+    aws, name = (target.aws, target.name) if target.is_named else (Aws(target.region_option, target.profile), None)
     inventory = take_inventory(aws, name)
     priced = price_all(aws, inventory.resources)
     if as_json:

@@ -14,10 +14,8 @@ from hyperpod.jobs.files import load_pipeline, load_sweep
 from hyperpod.jobs.spec import Sweep
 
 from .job import Follow, Wait, await_all
-from .options import DryRun, Flags, Json, command
+from .options import DryRun, Flags, Json, app, command
 from .output import print_json, print_table, say
-
-app = typer.Typer()
 
 
 def _show(ledger: list[Configuration], as_json: bool) -> None:

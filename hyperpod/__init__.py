@@ -9,7 +9,7 @@ Each name is imported on first use, so importing the package costs nothing.
 
 TYPE_CHECKING = False  # as typing's, without the cost of importing it
 if TYPE_CHECKING:
-    pass
+    from hyperpod.client import *  # noqa: F403
 else:
 
     def __getattr__(name):

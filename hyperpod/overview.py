@@ -21,11 +21,8 @@ def read_overview(target: Target) -> tuple[Overview, Estimate]:
         paused = cluster is not None and is_paused(aws, cluster)
     storage = finding.result()
     estimate = pricing.result() if cluster or not pricing.exception() else Estimate(())
-    groups = (
-        [{key: getattr(g, key) for key in ("name", "type", "nodes", "wanted", "status")} for g in cluster.groups]
-        if cluster
-        else []
-    )
+    groups, keys = cluster.groups if cluster else (), ("name", "type", "nodes", "wanted", "status")
+    size = (storage.capacity or 0) // 2**30
     return {
         "name": target.name,
         "region": target.region,
@@ -33,9 +30,8 @@ def read_overview(target: Target) -> tuple[Overview, Estimate]:
         "status": cluster.status if cluster else "Absent",
         "failure": cluster.failure if cluster else "",
         "paused": paused,
-        "groups": groups,
-        "file_system": storage.file_system
-        and {"id": storage.file_system, "size_gib": (storage.capacity or 0) // 2**30},
+        "groups": [{key: getattr(group, key) for key in keys} for group in groups],
+        "file_system": storage.file_system and {"id": storage.file_system, "size_gib": size},
         "links": [link._asdict() for link in storage.links] if storage.file_system else [],
     }, estimate
 

@@ -53,3 +53,7 @@ def aligned(rows: Sequence[Sequence[str]], right: int = 0) -> list[str]:
         f"{{:{'>' if place >= len(widths) - right else '<'}{width}}}" for place, width in enumerate(widths)
     )
     return [form.format(*row).rstrip() for row in rows]
+
+
+def suggestion(word: str, choices: Iterable[str], otherwise: str) -> str:
+    return f"did you mean {guess!r}?" if (guess := closest(word, choices)) else otherwise

@@ -22,9 +22,8 @@ class ClaimProvider(Provider):
         """Every other resource waits for this, so a refusal comes before any change even with --skip-preview."""
         with plain_errors():
             if _olds:
-                refuse_errors(
-                    [*check_fixed(_olds["fixed"], news["fixed"]), *check_roles(_olds["roles"], news["roles"])]
-                )
+                fixed, roles = check_fixed(_olds["fixed"], news["fixed"]), check_roles(_olds["roles"], news["roles"])
+                refuse_errors([*fixed, *roles])
                 Deployment(**_olds["deployment"]).refuse_account(news["deployment"]["account"])
             owner = _olds["deployment"]["owner"] if _olds else secrets.token_hex(8)
             news = {**news, "deployment": {**news["deployment"], "owner": owner}}

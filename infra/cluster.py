@@ -15,9 +15,7 @@ from .dynamic import Props, Provider, say
 
 
 def _wanted(props: Props) -> WantedCluster:
-    return WantedCluster(
-        json.loads(props["request"]), props["workers"]
-    )  # as JSON, since Pulumi turns integers into floats
+    return WantedCluster(json.loads(props["request"]), props["workers"])  # JSON, or Pulumi makes integers floats
 
 
 class ClusterRequestProvider(Provider):

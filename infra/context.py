@@ -28,6 +28,10 @@ class Context:
     def our_tags(self) -> dict[str, pulumi.Input[str]]:
         return {names.CLUSTER_TAG: self.cluster.name, names.OWNER_TAG: self.owner}
 
+    def props(self, **own: pulumi.Input[Any]) -> dict[str, pulumi.Input[Any]]:
+        """Those of one of our dynamic resources."""
+        return {"deployment": self.deployment, **own}
+
     def tags(self, part: str) -> dict[str, pulumi.Input[str]]:
         return {**self.cluster.tags, "Name": f"{self.cluster.name}-{part}", **self.our_tags}
 

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict
-from typing import Any, cast
+from typing import cast
 
 import pulumi
 import pulumi_aws as aws
@@ -46,10 +46,8 @@ class HyperPodCluster(pulumi.ComponentResource):
     def __init__(
         self, name: str, cluster: Cluster, profile: str | None = None, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        self._prefix, self._target = (
-            name,
-            Target(cluster.name, cluster.region, profile or pulumi.Config("aws").get("profile")),
-        )
+        self._prefix = name
+        self._target = Target(cluster.name, cluster.region, profile or pulumi.Config("aws").get("profile"))
         zone = _admit(self._target, cluster)
         super().__init__("hyperpod:index:HyperPodCluster", name, None, opts)
         context = self._claim(cluster, zone)
@@ -59,14 +57,9 @@ class HyperPodCluster(pulumi.ComponentResource):
         network = None if cluster.network.subnet else Network(context)
         subnet = network.private.id if network else str(cluster.network.subnet)
         security_group = network.security_group.id if network else str(cluster.network.security_group)
-        foundation = [
-            data_bucket(name, context, self._after()),
-            *roles.policies,
-            *(network.foundation if network else ()),
-        ]
-        guard = declare(
-            NetworkGuardProvider, f"{name}-network", {"deployment": context.deployment}, self._after(*foundation)
-        )
+        foundation = [data_bucket(name, context, self._after()), *roles.policies]
+        foundation += network.foundation if network else ()
+        guard = declare(NetworkGuardProvider, f"{name}-network", context.props(), self._after(*foundation))
         storage = Storage(context, subnet, security_group, [guard])
         needs = [storage.guard, *(network.connect(guard) if network else ())]
 
@@ -98,13 +91,9 @@ class HyperPodCluster(pulumi.ComponentResource):
 
     def _claim(self, cluster: Cluster, zone: str) -> Context:
         session, profile = self._target.aws, self._target.profile
+        deployment = {"name": cluster.name, "region": cluster.region, "account": session.account}
         props = {
-            "deployment": {
-                "name": cluster.name,
-                "region": cluster.region,
-                "account": session.account,
-                "profile": profile or "",
-            },
+            "deployment": {**deployment, "profile": profile or ""},
             "fixed": fixed_settings(cluster, zone),
             "roles": {group.name: group.role for group in cluster.groups},
         }
@@ -117,45 +106,29 @@ class HyperPodCluster(pulumi.ComponentResource):
             opts=self._after(claim),
         )
         part = pulumi.ResourceOptions(parent=self, providers=[provider])
-        return Context(
-            self._prefix,
-            part,
-            cluster,
-            policies.Scope(session.partition, cluster.region, session.account),
-            zone,
-            claim.deployment,
-        )
+        scope = policies.Scope(session.partition, cluster.region, session.account)
+        return Context(self._prefix, part, cluster, scope, zone, claim.deployment)
 
     def _second_subnet(self, context: Context, network: Network | None) -> pulumi.Input[str]:
         if network is None:
             return subnet_in_another_zone(self._target.aws, str(context.cluster.network.subnet))
-        return network.subnet(
-            "spare", plan_subnets(context.cluster).spare, second_zone(self._target.aws, context.zone)
-        ).id
+        zone = second_zone(self._target.aws, context.zone)
+        return network.subnet("spare", plan_subnets(context.cluster).spare, zone).id
 
     def _cluster(
         self, context: Context, needs: list[pulumi.Resource], links: list[pulumi.Resource]
     ) -> pulumi.Output[str]:
         name, cluster = self._prefix, context.cluster
-        wanted: dict[str, pulumi.Input[Any]] = {
-            "deployment": context.deployment,
-            "request": pulumi.Output.all(self.deployed, context.owner).apply(lambda both: _request(cluster, *both)),
-            "workers": sorted(group.name for group in cluster.workers),
-        }
+        request_json = pulumi.Output.all(self.deployed, context.owner).apply(lambda both: _request(cluster, *both))
+        wanted = context.props(request=request_json, workers=sorted(group.name for group in cluster.workers))
         layout = {group.name: group.partition or group.role for group in cluster.groups}
-        request = declare(
-            ClusterRequestProvider,
-            name,
-            {**wanted, "layout": layout, "arn": None, "attempt": None},
-            self._after(*needs),
-        )
+        asked = {**wanted, "layout": layout, "arn": None, "attempt": None}
+        request = declare(ClusterRequestProvider, name, asked, self._after(*needs))
         # Not after the wait: an `up` that is killed while waiting must still leave the guard behind.
-        declare(TeardownGuardProvider, name, {"deployment": context.deployment}, self._after(request, *needs, *links))
-        ready = declare(
-            ClusterReadyProvider, name, {**wanted, "arn": request.arn, "attempt": request.attempt}, self._after()
-        )
-        setup = {"deployment": context.deployment, "wanted": wanted_setup(cluster)}
-        declare(NodeSetupProvider, name, setup, self._after(ready))
+        declare(TeardownGuardProvider, name, context.props(), self._after(request, *needs, *links))
+        awaited = {**wanted, "arn": request.arn, "attempt": request.attempt}
+        ready = declare(ClusterReadyProvider, name, awaited, self._after())
+        declare(NodeSetupProvider, name, context.props(wanted=wanted_setup(cluster)), self._after(ready))
         return cast("pulumi.Output[str]", ready.arn)
 
 

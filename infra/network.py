@@ -44,13 +44,7 @@ class Network(Part):
             f"{name}-internet", vpc_id=self.vpc.id, tags=context.tags("internet"), opts=self.child
         )
         self.address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=context.tags("nat"), opts=self.child)
-        self.foundation: list[pulumi.Resource] = [
-            self.public,
-            self.private,
-            self.security_group,
-            self.gateway,
-            self.address,
-        ]
+        self.foundation = (self.public, self.private, self.security_group, self.gateway, self.address)
         self.register_outputs({})
 
     def subnet(self, part: str, cidr: str, zone: str) -> "aws.ec2.Subnet":

@@ -21,12 +21,8 @@ class Roles(Part):
         cluster, scope = context.cluster, context.scope
         self.by_part = {part: self._role(part) for part in ("controller", "node")}
         secret = policies.read_secret(cluster.ldap.bind_secret) if cluster.ldap else []
-        self.policies = [
-            self.grant(
-                part, "run", lambda bucket: policies.every_node(scope, cluster.name, bucket) + secret, scripts_bucket
-            )
-            for part in self.by_part
-        ]
+        every_node = lambda bucket: policies.every_node(scope, cluster.name, bucket) + secret  # noqa: E731
+        self.policies = [self.grant(part, "run", every_node, scripts_bucket) for part in self.by_part]
         bucket = names.data_bucket(scope.account, scope.region, cluster.name)
         linked = [S3Url.of(link.s3).bucket for link in cluster.fsx.links if link.s3]
         self.policies.append(self.grant("controller", "save", lambda: policies.save_files(scope, bucket, linked)))

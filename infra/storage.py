@@ -36,7 +36,7 @@ class DataBucketProvider(Provider):
 
 def data_bucket(name: str, context: Context, opts: pulumi.ResourceOptions) -> Any:
     roots = sorted(S3Url.of(link.url("_")).key for link in context.cluster.fsx.links if link.s3 is None)
-    props = {"deployment": context.deployment, "tags": dict(context.cluster.tags), "link_roots": roots}
+    props = context.props(tags=dict(context.cluster.tags), link_roots=roots)
     return declare(DataBucketProvider, f"{name}-data", props, opts)
 
 
@@ -78,8 +78,7 @@ class Storage(Part):
         if fsx.id:
             self.file_system = aws.fsx.LustreFileSystem.get(f"{name}-fsx", fsx.id, opts=self.child)
         else:
-            asked = {"deployment": context.deployment, "size_gib": fsx.size_gib}
-            size = declare(FileSystemSizeProvider, f"{name}-fsx", asked, self.child)
+            size = declare(FileSystemSizeProvider, f"{name}-fsx", context.props(size_gib=fsx.size_gib), self.child)
             self.file_system = aws.fsx.LustreFileSystem(
                 f"{name}-fsx",
                 subnet_ids=subnet,
@@ -94,14 +93,10 @@ class Storage(Part):
                 # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
                 opts=self.after(size, *after, custom_timeouts=_TIMEOUTS, retain_on_delete=True),
             )
-        self.guard = declare(
-            FileSystemGuardProvider,
-            f"{name}-fsx",
-            {"deployment": context.deployment},
-            self.after(self.file_system, *after),
-        )
+        last = self.after(self.file_system, *after)
+        self.guard = declare(FileSystemGuardProvider, f"{name}-fsx", context.props(), last)
         self.links = [self._link(name, context, link) for link in fsx.links]
-        exports = {"deployment": context.deployment, "exports": {link.path: link.export for link in fsx.links}}
+        exports = context.props(exports={link.path: link.export for link in fsx.links})
         declare(LinkExportsProvider, f"{name}-links", exports, self.after(*self.links))
         self.register_outputs({})
 

@@ -189,6 +189,6 @@ def _refusal(action: str, reply: Reply) -> AwsError:
 
 
 def _may_pass(error: Exception) -> object:
-    return isinstance(error, AwsError) and (
-        error.status >= 500 or error.status == 429 or PASSING_CODES.search(error.code)
-    )
+    if not isinstance(error, AwsError):
+        return False
+    return error.status >= 500 or error.status == 429 or PASSING_CODES.search(error.code)

@@ -99,8 +99,8 @@ class Connection:
             raise HyperPodError(f"{name} failed on {self.node.label}: {complaint(result)}")
 
     def ssh_command(self, argv: Sequence[str], *, tty: bool = False) -> list[str]:
-        options = self.ssh_options()
-        return ["ssh", *options, "-tt" if tty else "-T", self.host, *([shell_line(argv)] if argv else [])]
+        login = ["ssh", *self.ssh_options(), "-tt" if tty else "-T", self.node.instance_id]
+        return [*login, shell_line(argv)] if argv else login
 
     def ssh_options(self, **changes: str) -> list[str]:
         """Log in if need be, and return the options with which ssh or scp share that login."""
@@ -108,10 +108,6 @@ class Connection:
             with locked(f"login-{self._master.name}"):
                 self._log_in()
         return openssh.arguments(self._settings() | changes)
-
-    @property
-    def host(self) -> str:
-        return self.node.instance_id
 
     @cached_property
     def _key(self) -> Key:
@@ -153,7 +149,8 @@ class Connection:
             if not openssh.is_listening(self._master):
                 self._master.unlink(missing_ok=True)
             may_ask = self.target.identity is not None and os.isatty(2)
-            said = openssh.start_master(self._settings(self.host), self.host, login.host_keys, session, may_ask)
+            host = login.node.instance_id
+            said = openssh.start_master(self._settings(host), host, login.host_keys, session, may_ask)
             if not said:
                 return
             if "Permission denied" not in said:

@@ -53,9 +53,7 @@ def download(
     copy = Copy(sources, on_node.find_destinations(sources.paths, local))
     if not dry_run:
         with _staging(connection, sources, progress) as staging:
-            urls = (
-                [staging.url("put_object", number) for number in range(sources.tar_size // PART + 1)] if staging else []
-            )
+            urls = [staging.url("put_object", n) for n in range(sources.tar_size // PART + 1)] if staging else []
             with closing(Runtime(connection).stream(on_node.send, sources.paths, urls)) as tickets:
                 parts = in_order(partial(redeem, get=lambda url: staging.get(url) if staging else b""), tickets)
                 unpack(copy.destinations, _counted(parts, progress))

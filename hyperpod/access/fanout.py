@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from hyperpod.access.connection import Connection, shell_line, with_hostnames
@@ -14,6 +14,7 @@ from hyperpod.access.ssm import not_connected
 from hyperpod.access.tunnel import learned_host_keys
 from hyperpod.aws.session import explain_or_raise
 from hyperpod.onnode import relay
+from hyperpod.portable.batches import group_by
 from hyperpod.target import Target
 
 _DIRECT_AT_ONCE = 3
@@ -28,6 +29,10 @@ class NodeResult(NamedTuple):
     status: int | None  # None if the node could not be reached or the time ran out; stderr then says which
     stdout: bytes = b""
     stderr: bytes = b""
+
+    @property
+    def complaint(self) -> str:
+        return self.stderr.decode(errors="replace").strip().rpartition("\n")[2]
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -58,78 +63,59 @@ def run_on_nodes(
     if nodes is None or not all(node.hostname for node in nodes if node.running):
         listed = {node.instance_id: node for node in with_hostnames(target, look_up(target)).nodes}
         nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
-    results = _Results(nodes, on_output)
+    by_id = {node.instance_id: node for node in nodes}
     line = (_END_WITH_LOGIN if interruptible else "") + shell_line(argv)
-    direct = [node for node in nodes if node.running and not node.hostname]
-    for instance, kind, value in _relay(
-        Connection(target, "controller"), [n for n in nodes if n.hostname], line, stdin, timeout
-    ):
-        if kind == "refused" and results.nodes[instance].running:
-            direct.append(results.nodes[instance])
+    output: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
+    endings: dict[str, int | str] = {}
+
+    def record(instance: str, kind: str, value: Any) -> None:
+        if kind not in ("out", "err"):
+            endings[instance] = value
+        elif on_output:
+            on_output(by_id[instance], kind, value.encode("latin-1"))
         else:
-            results.record(instance, kind, value)
+            output[instance, kind] += value.encode("latin-1")
+
+    direct = [node.instance_id for node in nodes if node.running and not node.hostname]
+    for instance, kind, value in _relay(target, [node for node in nodes if node.hostname], line, stdin, timeout):
+        if kind == "refused" and by_id[instance].running:
+            direct.append(instance)
+        else:
+            record(instance, kind, value)
     with ThreadPoolExecutor(_DIRECT_AT_ONCE) as pool:
-        work = partial(_run_directly, argv=argv, stdin=stdin, timeout=timeout)
-        for node, events in zip(
-            direct, pool.map(work, (Connection(target, node.instance_id) for node in direct)), strict=True
-        ):
-            for kind, value in events:
-                results.record(node.instance_id, kind, value)
-    return [results.outcome(node) for node in nodes]
+        for event in chain.from_iterable(pool.map(lambda id: _run_directly(target, id, argv, stdin, timeout), direct)):
+            record(*event)
+    return [_result(n, endings.get(id, ""), output[id, "out"], output[id, "err"]) for id, n in by_id.items()]
+
+
+def _result(node: Node, ending: int | str, stdout: bytearray, stderr: bytearray) -> NodeResult:
+    if isinstance(ending, int):
+        return NodeResult(node, ending, bytes(stdout), bytes(stderr))
+    cause = ending if node.running else not_connected(node).message
+    return NodeResult(node, None, bytes(stdout), bytes(stderr) + cause.encode())
 
 
 def failure_summary(outcomes: Sequence[NodeResult]) -> str:
     """The nodes that failed, by cause; empty if none did."""
-    causes = defaultdict(list)
-    for node, status, _, stderr in outcomes:
-        if status != 0:
-            cause = f"exit status {status}" if status else stderr.decode(errors="replace").rpartition("\n")[2]
-            causes[cause].append(node.label)
-    lines = [f"  {cause}: {', '.join(labels)}" for cause, labels in causes.items()]
-    failed = sum(map(len, causes.values()))
-    return "\n".join([f"failed on {failed} of {len(outcomes)} nodes", *lines]) if failed else ""
+    failed = [outcome for outcome in outcomes if outcome.status != 0]
+    causes = group_by(failed, lambda outcome: f"exit status {outcome.status}" if outcome.status else outcome.complaint)
+    lines = [f"  {cause}: {', '.join(each.node.label for each in alike)}" for cause, alike in causes.items()]
+    return "\n".join([f"failed on {len(failed)} of {len(outcomes)} nodes", *lines]) if failed else ""
 
 
-class _Results:
-    def __init__(self, nodes: Sequence[Node], on_output: OnOutput | None) -> None:
-        self.nodes = {node.instance_id: node for node in nodes}
-        self._on_output = on_output
-        self._output: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)
-        self._endings: dict[str, int | str] = {}
-
-    def record(self, instance: str, kind: str, value: Any) -> None:
-        if kind not in ("out", "err"):
-            self._endings[instance] = value
-        elif self._on_output:
-            self._on_output(self.nodes[instance], kind, value.encode("latin-1"))
-        else:
-            self._output[instance, kind] += value.encode("latin-1")
-
-    def outcome(self, node: Node) -> NodeResult:
-        stdout, stderr = (bytes(self._output[node.instance_id, kind]) for kind in ("out", "err"))
-        ending = self._endings.get(node.instance_id, "")
-        if isinstance(ending, int):
-            return NodeResult(node, ending, stdout, stderr)
-        return NodeResult(
-            node, None, stdout, stderr + (ending if node.running else not_connected(node).message).encode()
-        )
-
-
-def _run_directly(
-    connection: Connection, argv: Sequence[str], stdin: bytes, timeout: float | None
-) -> list[tuple[str, object]]:
+def _run_directly(target: Target, id: str, argv: Sequence[str], stdin: bytes, timeout: float | None) -> list[Any]:
     try:
-        done = connection.run(argv, stdin=stdin, check=False, timeout=timeout)
+        done = Connection(target, id).run(argv, stdin=stdin, check=False, timeout=timeout)
     except Exception as error:  # AWS throttling one node's session must not cost the others' results
-        return [("lost", explain_or_raise(error).message)]
-    return [("out", done.stdout.decode("latin-1")), ("err", done.stderr.decode("latin-1")), ("exit", done.returncode)]
+        return [(id, "lost", explain_or_raise(error).message)]
+    stdout, stderr = done.stdout.decode("latin-1"), done.stderr.decode("latin-1")
+    return [(id, "out", stdout), (id, "err", stderr), (id, "exit", done.returncode)]
 
 
-def _relay(
-    controller: Connection, nodes: Sequence[Node], line: str, stdin: bytes, timeout: float | None
-) -> Iterator[Any]:
+def _relay(target: Target, nodes: Sequence[Node], line: str, stdin: bytes, timeout: float | None) -> Iterator[Any]:
     if not nodes:
         return
+    controller = Connection(target, "controller")
     keys, here = learned_host_keys(controller.roster), controller.node.instance_id
     hosts = [relay.Host(n.instance_id, n.address, keys.get(n.instance_id, ""), n.instance_id == here) for n in nodes]
     yield from Runtime(controller).stream(relay.relay, hosts, line, stdin.decode("latin-1"), timeout)

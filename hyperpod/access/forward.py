@@ -51,4 +51,4 @@ def forward_command(connection: Connection, forwards: Sequence[Ports]) -> list[s
         LocalCommand=announcement,
     )
     tunnels = [f"-L{LOOPBACK}:{ports.local}:localhost:{ports.remote}" for ports in forwards]
-    return ["ssh", *options, *tunnels, "-N", connection.host]
+    return ["ssh", *options, *tunnels, "-N", connection.node.instance_id]

@@ -45,10 +45,8 @@ def look_up(target: Target) -> Roster:
     nodes = []
     for each in list_nodes(target.aws, cluster.arn):
         if instance := each.get("InstanceId"):
-            hostname, state = (
-                hostname_of(each.get("PrivateDnsHostname", "")) or hostnames.get(instance, ""),
-                each["InstanceStatus"],
-            )
+            hostname = hostname_of(each.get("PrivateDnsHostname", "")) or hostnames.get(instance, "")
+            state = each["InstanceStatus"]
             facts = hostname, state["Status"], each.get("InstanceType", ""), state.get("Message", "")
             nodes.append(Node(instance, each["InstanceGroupName"], "", *facts))
     roster = Roster(cluster.name, cluster.arn, cluster.status, dict.fromkeys(cluster.counts, ""), tuple(nodes))
@@ -66,11 +64,8 @@ def _require(target: Target) -> LiveCluster:
     except NoSuchCluster as error:
         for seen in sightings(target.name):
             if (seen.account, seen.region) != (target.aws.account, target.region):
-                fix = (
-                    f"pass --region {seen.region}"
-                    if seen.account == target.aws.account
-                    else "pass --profile for that account"
-                )
+                same = seen.account == target.aws.account
+                fix = f"pass --region {seen.region}" if same else "pass --profile for that account"
                 where = f"it was last seen in account {seen.account}, region {seen.region}"
                 raise NoSuchCluster(f"{error.message}; {where}", fix) from None
         raise
@@ -116,10 +111,8 @@ def by_name(target: Target) -> Target:
     """The same cluster, without its file. While that is unchanged, a login is spared loading a YAML parser."""
     if target.file is None or not target.file.is_file() or target.file.stat().st_size > 2**20:
         return target
-    cache, content = (
-        Cache(f"file-{digest(target.file.absolute())}"),
-        digest(target.file.read_bytes(), target.region_option),
-    )
+    cache = Cache(f"file-{digest(target.file.absolute())}")
+    content = digest(target.file.read_bytes(), target.region_option)
     if not (named := cache.read().get(content)):
         cache.write({content: (named := [target.name, target.given_region])})
     return Target(named[0], named[1], target.profile, None, target.user, target.identity)

@@ -10,7 +10,7 @@ import sys
 
 from hyperpod.access.keys import choose_key
 from hyperpod.access.tunnel import Login, check_user, enrol, locate, open_tunnel
-from hyperpod.aws.session import explain_or_raise
+from hyperpod.aws.session import reported
 from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
@@ -39,14 +39,6 @@ def serve(name: str, region: str, account: str, profile: str, identity: str, hos
     print(login.host_keys.read_text(), end="")
 
 
-def main() -> None:
-    try:
-        serve(*sys.argv[1:])
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except Exception as error:
-        sys.exit(f"error: {explain_or_raise(error)}")
-
-
 if __name__ == "__main__":
-    main()
+    with reported():
+        serve(*sys.argv[1:])

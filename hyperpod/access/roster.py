@@ -1,6 +1,7 @@
 """A cluster's nodes, and the names by which people choose among them."""
 
 import re
+from itertools import groupby
 from typing import NamedTuple
 
 from hyperpod.errors import HyperPodError
@@ -48,12 +49,8 @@ def numbered(nodes: list[Node]) -> tuple[Node, ...]:
         octets = [int(octet) for octet in re.findall(r"\d+", node.hostname)]
         return node.role != "controller", node.role != "login", node.group, not octets, octets, node.instance_id
 
-    counts: dict[str, int] = {}
-    result = []
-    for node in sorted(nodes, key=order):
-        counts[node.group] = counts.get(node.group, 0) + 1
-        result.append(node._replace(number=counts[node.group]))
-    return tuple(result)
+    groups = groupby(sorted(nodes, key=order), lambda node: node.group)
+    return tuple(node._replace(number=number) for _, group in groups for number, node in enumerate(group, 1))
 
 
 class Roster(NamedTuple):
@@ -78,8 +75,7 @@ class Roster(NamedTuple):
     def one(self, selector: str | None) -> Node:
         """The node to log in to. Without a name it is a login node, else the controller."""
         if selector is None:
-            found = [node for node in self.nodes if node.role in ("login", "controller")]
-            found.sort(key=lambda node: node.role != "login")
+            found = [node for role in ("login", "controller") for node in self.nodes if node.role == role]
             if not found:
                 raise self._no_such_node("controller")
         else:

@@ -108,9 +108,7 @@ def _start(aws: Aws, roster: Roster, node: Node, document: str, parameters: dict
         if refusal := _refusal(error, node, document):
             raise refusal from error
         raise
-    response = json.dumps(
-        {"SessionId": reply["SessionId"], "TokenValue": reply["TokenValue"], "StreamUrl": reply["StreamUrl"]}
-    )
+    response = json.dumps({key: reply[key] for key in ("SessionId", "TokenValue", "StreamUrl")})
     rest = [roster.region, "StartSession", aws.profile or "", json.dumps({"Target": target})]
     rest.append(client.meta.endpoint_url)
     if _reads_environment(plugin, version):

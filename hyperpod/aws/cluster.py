@@ -39,12 +39,8 @@ class LiveGroup(NamedTuple):
 
     @property
     def disks_gb(self) -> int:
-        disks = (
-            each["EbsVolumeConfig"]
-            for each in self.details.get("InstanceStorageConfigs", ())
-            if "EbsVolumeConfig" in each
-        )
-        return sum(disk.get("VolumeSizeInGB", 0) for disk in disks)
+        storage = self.details.get("InstanceStorageConfigs", ())
+        return sum(each["EbsVolumeConfig"].get("VolumeSizeInGB", 0) for each in storage if "EbsVolumeConfig" in each)
 
 
 class LiveCluster(NamedTuple):
@@ -64,13 +60,11 @@ class LiveCluster(NamedTuple):
             billed = nodes if status in ("Failed", "Deleting") else max(nodes, wanted)
             role = _ROLES.get(each["SlurmConfig"].get("NodeType", ""), "") if "SlurmConfig" in each else ""
             named = each["InstanceGroupName"], each.get("InstanceType", "mixed"), each.get("Status", "")
-            groups.append(
-                LiveGroup(*named, nodes, wanted, billed, role, "Spot" in each.get("CapacityRequirements", ()), each)
-            )
+            is_spot = "Spot" in each.get("CapacityRequirements", ())
+            groups.append(LiveGroup(*named, nodes, wanted, billed, role, is_spot, each))
         subnet = next(iter(reply["VpcConfig"]["Subnets"]), None) if "VpcConfig" in reply else None
-        return cls(
-            reply["ClusterName"], reply["ClusterArn"], status, reply.get("FailureMessage", ""), groups, subnet, reply
-        )
+        failure = reply.get("FailureMessage", "")
+        return cls(reply["ClusterName"], reply["ClusterArn"], status, failure, groups, subnet, reply)
 
     @property
     def is_alive(self) -> bool:
@@ -116,11 +110,8 @@ def list_nodes(aws: Aws, arn: str) -> list[shapes.sagemaker.ClusterNodeSummaryTy
 
 
 def list_clusters(aws: Aws) -> list[shapes.sagemaker.ClusterSummaryTypeDef]:
-    return [
-        each
-        for page in pages(aws.client("sagemaker").list_clusters, MaxResults=100)
-        for each in page["ClusterSummaries"]
-    ]
+    listing = pages(aws.client("sagemaker").list_clusters, MaxResults=100)
+    return [each for page in listing for each in page["ClusterSummaries"]]
 
 
 def cluster_tags(aws: Aws, arn: str) -> dict[str, str]:

@@ -68,9 +68,8 @@ class DataBucket:
         return True
 
     def is_versioned(self) -> bool:
-        return (reply := if_exists(self.s3.get_bucket_versioning, **self.ours)) is not None and reply.get(
-            "Status"
-        ) == "Enabled"
+        reply = if_exists(self.s3.get_bucket_versioning, **self.ours)
+        return reply is not None and reply.get("Status") == "Enabled"
 
     def _tags(self) -> dict[str, str]:
         return tag_values(reply["TagSet"]) if (reply := if_exists(self.s3.get_bucket_tagging, **self.ours)) else {}
@@ -86,9 +85,8 @@ class DataBucket:
         tls_only = policies.tls_only(policies.Scope(self.aws.partition, self.aws.region, self.aws.account), self.name)
         policy = if_exists(self.s3.get_bucket_policy, **self.ours)
         statements = json.loads(policy["Policy"]).get("Statement", []) if policy else []
-        self.s3.put_bucket_policy(
-            **self.ours, Policy=json.dumps(policies.document(_merged(statements, [tls_only], "Sid")))
-        )
+        document = policies.document(_merged(statements, [tls_only], "Sid"))
+        self.s3.put_bucket_policy(**self.ours, Policy=json.dumps(document))
         lifecycle = if_exists(self.s3.get_bucket_lifecycle_configuration, **self.ours)
         rules = _merged(lifecycle.get("Rules", []) if lifecycle else [], _LIFECYCLE_RULES, "ID")
         self.s3.put_bucket_lifecycle_configuration(**self.ours, LifecycleConfiguration={"Rules": rules})

@@ -30,11 +30,8 @@ def read_association(association: shapes.fsx.DataRepositoryAssociationTypeDef, m
     working = state in ("AVAILABLE", "UPDATING")
     reason = failure_of(association)
     policies = association.get("S3", {})
-    exported, imported = (
-        policies.get("AutoExportPolicy", {}).get("Events", ()),
-        policies.get("AutoImportPolicy", {}).get("Events", ()),
-    )
-
+    exported = policies.get("AutoExportPolicy", {}).get("Events", ())
+    imported = policies.get("AutoImportPolicy", {}).get("Events", ())
     return LiveLink(
         (mount + association["FileSystemPath"]).rstrip("/"),
         association["DataRepositoryPath"].rstrip("/") + "/",
@@ -58,13 +55,9 @@ def find_file_system(aws: Aws, id: str) -> shapes.fsx.FileSystemTypeDef | None:
     return reply["FileSystems"][0] if reply else None
 
 
-def list_associations(aws: Aws, file_system: str | None = None) -> list[shapes.fsx.DataRepositoryAssociationTypeDef]:
+def list_associations(aws: Aws, id: str | None = None) -> list[shapes.fsx.DataRepositoryAssociationTypeDef]:
     describe = aws.client("fsx").describe_data_repository_associations
-    listing = (
-        pages(describe, Filters=[{"Name": "file-system-id", "Values": [file_system]}])
-        if file_system
-        else pages(describe)
-    )
+    listing = pages(describe, Filters=[{"Name": "file-system-id", "Values": [id]}]) if id else pages(describe)
     return [association for page in listing for association in page.get("Associations", ())]
 
 

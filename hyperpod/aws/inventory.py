@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hyperpod import names
-from hyperpod.aws import shapes
 from hyperpod.aws.cluster import cluster_tags, find_cluster, list_clusters
 from hyperpod.aws.data_bucket import delete_bucket
 from hyperpod.aws.fsx import list_associations, list_file_systems
+from hyperpod.aws.network import matching
 from hyperpod.aws.session import Aws, if_exists, is_denied, pages, tag_list, tag_values
 
 # In an order in which they can be deleted.
@@ -50,25 +50,20 @@ def role_path(region: str) -> str:
 
 
 def _list_network(aws: Aws, kind: str) -> Found:
-    ec2 = aws.client("ec2")
-    ours: list[shapes.ec2.FilterTypeDef] = [{"Name": "tag-key", "Values": [names.OWNER_TAG]}]
-    tables = (table for page in pages(ec2.describe_route_tables, Filters=ours) for table in page["RouteTables"])
-    gateways = (
-        each for page in pages(ec2.describe_internet_gateways, Filters=ours) for each in page["InternetGateways"]
-    )
+    ec2, ours = aws.client("ec2"), matching("tag-key", names.OWNER_TAG)
+    if kind == "address":
+        return ((each["AllocationId"], each) for each in ec2.describe_addresses(Filters=ours)["Addresses"])
+    tables = (each for page in pages(ec2.describe_route_tables, Filters=ours) for each in page["RouteTables"])
+    gateways = (each for p in pages(ec2.describe_internet_gateways, Filters=ours) for each in p["InternetGateways"])
     nats = (each for page in pages(ec2.describe_nat_gateways, Filters=ours) for each in page["NatGateways"])
     endpoints = (each for page in pages(ec2.describe_vpc_endpoints, Filters=ours) for each in page["VpcEndpoints"])
     subnets = (each for page in pages(ec2.describe_subnets, Filters=ours) for each in page["Subnets"])
     groups = (each for page in pages(ec2.describe_security_groups, Filters=ours) for each in page["SecurityGroups"])
-    uses = (
-        (use, table.get("Tags", ())) for table in tables for use in table.get("Associations", ()) if use.get("SubnetId")
-    )
-    if kind == "address":
-        return ((each["AllocationId"], each) for each in ec2.describe_addresses(Filters=ours)["Addresses"])
+    uses = ((use, table) for table in tables for use in table.get("Associations", ()) if use.get("SubnetId"))
     listings: dict[str, Found] = {  # nothing is asked until one is read
         "NAT gateway": ((each["NatGatewayId"], each) for each in nats),
         "S3 endpoint": ((each["VpcEndpointId"], each) for each in endpoints),
-        "route table association": ((use["RouteTableAssociationId"], {"Tags": tags}) for use, tags in uses),
+        "route table association": ((use["RouteTableAssociationId"], table) for use, table in uses),
         "route table": ((each["RouteTableId"], each) for each in tables),
         "internet gateway": ((each["InternetGatewayId"], each) for each in gateways),
         "subnet": ((each["SubnetId"], each) for each in subnets),
@@ -93,29 +88,23 @@ def _list(aws: Aws, kind: str, name: str | None) -> Found:
             for page in aws.client("rds").get_paginator("describe_db_instances").paginate():
                 yield from ((db["DbiResourceId"], {**db, "Tags": db.get("TagList", ())}) for db in page["DBInstances"])
         case "database subnet group":
-            for groups in (rds := aws.client("rds")).get_paginator("describe_db_subnet_groups").paginate():
-                for group in (
-                    group for group in groups["DBSubnetGroups"] if group["DBSubnetGroupName"].startswith("hyperpod-")
-                ):
-                    if tagged := if_exists(rds.list_tags_for_resource, ResourceName=group["DBSubnetGroupArn"]):
-                        yield group["DBSubnetGroupName"], {"Tags": tagged["TagList"]}
+            rds = aws.client("rds")
+            listing = rds.get_paginator("describe_db_subnet_groups").paginate()
+            for group in (group for page in listing for group in page["DBSubnetGroups"]):
+                id, arn = group["DBSubnetGroupName"], group["DBSubnetGroupArn"]
+                if id.startswith("hyperpod-") and (tagged := if_exists(rds.list_tags_for_resource, ResourceName=arn)):
+                    yield id, {"Tags": tagged["TagList"]}
         case "role":
-            for roles in (
-                (iam := aws.client("iam")).get_paginator("list_roles").paginate(PathPrefix=role_path(aws.region))
-            ):
+            iam = aws.client("iam")
+            for roles in iam.get_paginator("list_roles").paginate(PathPrefix=role_path(aws.region)):
                 for role in roles["Roles"]:
                     yield role["RoleName"], if_exists(iam.list_role_tags, RoleName=role["RoleName"]) or {}
         case "scripts bucket":
-            for buckets in (
-                (s3 := aws.client("s3"))
-                .get_paginator("list_buckets")
-                .paginate(Prefix="hyperpod-", BucketRegion=aws.region)
-            ):
-                for bucket in (
-                    bucket["Name"] for bucket in buckets.get("Buckets", ()) if "-scripts-" in bucket["Name"]
-                ):
-                    if tagging := if_exists(s3.get_bucket_tagging, Bucket=bucket):
-                        yield bucket, {"Tags": tagging["TagSet"]}
+            s3 = aws.client("s3")
+            for buckets in s3.get_paginator("list_buckets").paginate(Prefix="hyperpod-", BucketRegion=aws.region):
+                for id in (bucket["Name"] for bucket in buckets.get("Buckets", ())):
+                    if "-scripts-" in id and (tagging := if_exists(s3.get_bucket_tagging, Bucket=id)):
+                        yield id, {"Tags": tagging["TagSet"]}
         case _:
             yield from _list_network(aws, kind)
 

@@ -35,24 +35,18 @@ def log_group_of(name: str, arn: str) -> str:
 
 def newest_log_group(aws: Aws, name: str) -> str | None:
     """Of the last cluster that had this name."""
-    listing = (
-        aws.client("logs").get_paginator("describe_log_groups").paginate(logGroupNamePrefix=log_group_of(name, ""))
-    )
-    groups = (group for page in listing for group in page["logGroups"])
+    paginate = aws.client("logs").get_paginator("describe_log_groups").paginate
+    groups = (group for page in paginate(logGroupNamePrefix=log_group_of(name, "")) for group in page["logGroups"])
     newest = max(groups, key=lambda group: group.get("creationTime", 0), default=None)
     return newest["logGroupName"] if newest else None
 
 
 def list_streams(aws: Aws, log_group: str, roles: Mapping[str, str]) -> list[Stream]:
     """The controller's first, since other nodes fail when it does; then the newest."""
-    listing, found = aws.client("logs").get_paginator("describe_log_streams"), []
+    paginate, streams = aws.client("logs").get_paginator("describe_log_streams").paginate, []
     with ignoring(is_missing):
-        found = [
-            each
-            for page in listing.paginate(logGroupName=log_group, logStreamNamePrefix=_STREAMS)
-            for each in page["logStreams"]
-        ]
-    streams = [Stream(log_group, stream["logStreamName"], stream.get("creationTime", 0)) for stream in found]
+        for page in paginate(logGroupName=log_group, logStreamNamePrefix=_STREAMS):
+            streams += [Stream(log_group, s["logStreamName"], s.get("creationTime", 0)) for s in page["logStreams"]]
     return sorted(streams, key=lambda stream: (roles.get(stream.group) != "controller", -stream.created_ms))
 
 

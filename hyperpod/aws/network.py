@@ -5,8 +5,8 @@ from hyperpod.aws.session import Aws, if_exists, pages
 from hyperpod.errors import HyperPodError
 
 
-def in_vpc(vpc: str) -> list[shapes.ec2.FilterTypeDef]:
-    return [{"Name": "vpc-id", "Values": [vpc]}]
+def matching(name: str, *values: str) -> list[shapes.ec2.FilterTypeDef]:
+    return [{"Name": name, "Values": list(values)}]
 
 
 def find_subnet(aws: Aws, id: str | None) -> shapes.ec2.SubnetTypeDef | None:
@@ -20,9 +20,7 @@ def require_subnet(aws: Aws, id: str) -> shapes.ec2.SubnetTypeDef:
 
 def zone_ids(aws: Aws) -> dict[str, str]:
     """Ids by name. Local and Wavelength zones have neither HyperPod nor FSx."""
-    found = aws.client("ec2").describe_availability_zones(
-        Filters=[{"Name": "zone-type", "Values": ["availability-zone"]}]
-    )
+    found = aws.client("ec2").describe_availability_zones(Filters=matching("zone-type", "availability-zone"))
     return {zone["ZoneName"]: zone["ZoneId"] for zone in found["AvailabilityZones"]}
 
 
@@ -33,11 +31,8 @@ def second_zone(aws: Aws, zone: str) -> str:
 
 def subnet_in_another_zone(aws: Aws, subnet_id: str) -> str:
     own = require_subnet(aws, subnet_id)
-    siblings = (
-        each
-        for page in pages(aws.client("ec2").describe_subnets, Filters=in_vpc(own["VpcId"]))
-        for each in page["Subnets"]
-    )
+    listing = pages(aws.client("ec2").describe_subnets, Filters=matching("vpc-id", own["VpcId"]))
+    siblings = (each for page in listing for each in page["Subnets"])
     others = [subnet["SubnetId"] for subnet in siblings if subnet["AvailabilityZone"] != own["AvailabilityZone"]]
     if not others:
         raise HyperPodError(
@@ -49,7 +44,7 @@ def subnet_in_another_zone(aws: Aws, subnet_id: str) -> str:
 
 def table_of(aws: Aws, subnet: shapes.ec2.SubnetTypeDef) -> shapes.ec2.RouteTableTypeDef:
     """Its own route table, or else the VPC's main one."""
-    listing = pages(aws.client("ec2").describe_route_tables, Filters=in_vpc(subnet["VpcId"]))
+    listing = pages(aws.client("ec2").describe_route_tables, Filters=matching("vpc-id", subnet["VpcId"]))
     tables = (table for page in listing for table in page["RouteTables"])
     users = {use.get("SubnetId") or use.get("Main"): table for table in tables for use in table["Associations"]}
     return users.get(subnet["SubnetId"]) or users[True]
@@ -60,5 +55,7 @@ def working_routes(table: shapes.ec2.RouteTableTypeDef) -> list[shapes.ec2.Route
 
 
 def list_interfaces(aws: Aws, vpc: str | None = None) -> list[shapes.ec2.NetworkInterfaceTypeDef]:
-    listing = pages(aws.client("ec2").describe_network_interfaces, Filters=in_vpc(vpc) if vpc else [], MaxResults=1000)
+    listing = pages(
+        aws.client("ec2").describe_network_interfaces, Filters=matching("vpc-id", vpc) if vpc else [], MaxResults=1000
+    )
     return [interface for page in listing for interface in page["NetworkInterfaces"]]

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from hyperpod.aws import shapes
 from hyperpod.aws.session import Aws, explain_or_raise, pages
 from hyperpod.home import Cache
 
@@ -76,12 +75,11 @@ class Prices:
 
     def _ask(self, rate: Rate) -> float | None:
         matches = (("regionCode", self._aws.region), *rate.filters)
-        filters: list[shapes.pricing.FilterTypeDef] = [
-            {"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in matches
-        ]
         try:
             listing = pages(
-                self._aws.client("pricing", _API_REGION).get_products, ServiceCode=rate.service, Filters=filters
+                self._aws.client("pricing", _API_REGION).get_products,
+                ServiceCode=rate.service,
+                Filters=[{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in matches],
             )
             texts = (text for page in listing for text in page["PriceList"])
             return hourly_price(rate, map(json.loads, texts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from hyperpod.aws import shapes
-from hyperpod.errors import Finding, HyperPodError
+from hyperpod.errors import Finding, FindingsError, HyperPodError, from_os
 
 if TYPE_CHECKING:
     import boto3
@@ -168,3 +169,16 @@ def guarded(where: str, check: Callable[[], Iterable[Finding]]) -> Iterator[Find
         yield from check()
     except Exception as error:
         yield as_finding(error, where)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Round a whole program: the one place where an error becomes a message and an exit status."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        known = from_os(error) if isinstance(error, OSError) and not explain(error) else explain_or_raise(error)
+        print(known if isinstance(known, FindingsError) else f"error: {known}", file=sys.stderr)
+        sys.exit(known.exit_status)

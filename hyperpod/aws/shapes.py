@@ -6,7 +6,6 @@ if TYPE_CHECKING:
     from types_boto3_ec2 import type_defs as ec2
     from types_boto3_fsx import type_defs as fsx
     from types_boto3_logs import type_defs as logs
-    from types_boto3_pricing import type_defs as pricing
     from types_boto3_rds import type_defs as rds
     from types_boto3_s3 import type_defs as s3
     from types_boto3_sagemaker import type_defs as sagemaker
@@ -18,6 +17,6 @@ else:
         def __getattr__(self, name):
             return Any
 
-    ec2 = fsx = logs = pricing = rds = s3 = sagemaker = service_quotas = sts = _Untyped()
+    ec2 = fsx = logs = rds = s3 = sagemaker = service_quotas = sts = _Untyped()
 
-__all__ = ["ec2", "fsx", "logs", "pricing", "rds", "s3", "sagemaker", "service_quotas", "sts"]
+__all__ = ["ec2", "fsx", "logs", "rds", "s3", "sagemaker", "service_quotas", "sts"]

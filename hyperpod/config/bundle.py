@@ -63,16 +63,13 @@ def node_settings(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:
 def revisions(cluster: Cluster) -> dict[str, str]:
     """For each role, a digest of all that its nodes are set up from, except the users."""
     digests = _digests(cluster)
-    common = [
-        _common_settings(cluster),
-        {name: digest for name, digest in digests.items() if not name.startswith("hooks/")},
-    ]
+    scripts = {name: digest for name, digest in digests.items() if not name.startswith("hooks/")}
 
     def own(role: str) -> list[Any]:
         hooks = [digests[_hook_file(number, hook)] for number, hook in enumerate(cluster.hooks) if role in hook.roles]
         return [hooks, cluster.limits.idle_minutes, cluster.accounting] if role == "controller" else [hooks]
 
-    return {role: _revision([common, own(role)]) for role in get_args(Role)}
+    return {role: _revision([[_common_settings(cluster), scripts], own(role)]) for role in get_args(Role)}
 
 
 def users_revision(cluster: Cluster) -> str:

@@ -9,12 +9,9 @@ from hyperpod import names
 from hyperpod.config.model import Cluster, Deployed, Group
 
 if TYPE_CHECKING:
-    from types_boto3_sagemaker.type_defs import (
-        ClusterInstanceGroupSpecificationTypeDef,
-        ClusterInstanceStorageConfigTypeDef,
-        CreateClusterRequestTypeDef,
-    )
+    from types_boto3_sagemaker import type_defs as sagemaker
 
+    GroupRequest = sagemaker.ClusterInstanceGroupSpecificationTypeDef
 ENTRY_SCRIPT = "on_create.sh"
 PLACEHOLDER_MOUNT_NAME = "xxxxxxxx"
 NODE_TYPES: dict[str, Literal["Controller", "Login", "Compute"]] = {
@@ -24,9 +21,9 @@ NODE_TYPES: dict[str, Literal["Controller", "Login", "Compute"]] = {
 }
 
 
-def create_request(cluster: Cluster, deployed: Deployed) -> CreateClusterRequestTypeDef:
+def create_request(cluster: Cluster, deployed: Deployed) -> sagemaker.CreateClusterRequestTypeDef:
     tags = {**cluster.tags, names.CLUSTER_TAG: cluster.name}
-    request: CreateClusterRequestTypeDef = {
+    request: sagemaker.CreateClusterRequestTypeDef = {
         "ClusterName": cluster.name,
         "InstanceGroups": [_instance_group(group, cluster, deployed) for group in cluster.groups],
         "VpcConfig": {"SecurityGroupIds": [deployed.security_group], "Subnets": [deployed.subnet_id]},
@@ -39,15 +36,15 @@ def create_request(cluster: Cluster, deployed: Deployed) -> CreateClusterRequest
     return request
 
 
-def _instance_group(group: Group, cluster: Cluster, deployed: Deployed) -> ClusterInstanceGroupSpecificationTypeDef:
+def _instance_group(group: Group, cluster: Cluster, deployed: Deployed) -> GroupRequest:
     scripts, managed = f"s3://{deployed.scripts_bucket}/{names.SCRIPTS_PREFIX}", cluster.setup == "managed"
-    storage: list[ClusterInstanceStorageConfigTypeDef] = []
+    storage: list[sagemaker.ClusterInstanceStorageConfigTypeDef] = []
     if group.disk_gb:
         storage.append({"EbsVolumeConfig": {"VolumeSizeInGB": group.disk_gb}})
     if managed:
         mount = deployed.fsx_dns_name, deployed.fsx_mount_name
         storage.append({"FsxLustreConfig": {"DnsName": mount[0], "MountName": mount[1], "MountPath": names.MOUNT}})
-    wanted: ClusterInstanceGroupSpecificationTypeDef = {
+    wanted: GroupRequest = {
         "InstanceGroupName": group.name,
         "InstanceType": cast("Any", group.type),  # AWS adds types
         "InstanceCount": group.count,
@@ -63,10 +60,7 @@ def _instance_group(group: Group, cluster: Cluster, deployed: Deployed) -> Clust
         wanted["SlurmConfig"] = {"NodeType": NODE_TYPES[group.role]}
     if managed and group.partition and group.role == "worker":
         wanted["SlurmConfig"] = {"NodeType": "Compute", "PartitionNames": [group.partition]}
-    return cast(
-        "ClusterInstanceGroupSpecificationTypeDef",
-        {key: value for key, value in wanted.items() if value or key == "InstanceCount"},
-    )
+    return cast("GroupRequest", {key: value for key, value in wanted.items() if value or key == "InstanceCount"})
 
 
 def provisioning_parameters(cluster: Cluster, deployed: Deployed) -> dict[str, Any]:

@@ -144,9 +144,8 @@ def resource_items(resource: Resource) -> list[Item]:
 def file_system_item(system: shapes.fsx.FileSystemTypeDef) -> Item:
     if not (size := system.get("StorageCapacity")):
         return Item("FSx", "billed by use", None)
-    return _lustre(
-        size, system["LustreConfiguration"].get("PerUnitStorageThroughput"), system.get("StorageType", "SSD")
-    )
+    throughput = system["LustreConfiguration"].get("PerUnitStorageThroughput")
+    return _lustre(size, throughput, system.get("StorageType", "SSD"))
 
 
 def _database(kind: str, size: int) -> list[Item]:

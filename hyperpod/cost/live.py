@@ -80,12 +80,8 @@ def total(priced: Priced, denied: Sequence[str]) -> str:
     billing = [(resource, usd) for resource, usd in priced if usd != 0]
     unchecked = f" Not checked, for lack of permission: {', '.join(denied)}." if denied else ""
     if not billing:
-        verdict = (
-            f"What is left ({len(priced)} resources) is free."
-            if priced
-            else "AWS lists nothing that bills by the hour."
-        )
-        return verdict + unchecked
+        free = f"What is left ({len(priced)} resources) is free."
+        return (free if priced else "AWS lists nothing that bills by the hour.") + unchecked
     known = sum(usd or 0 for _, usd in billing)
     amount = dollars(known) if known else "an unknown amount"
     if known and any(usd is None for _, usd in billing):

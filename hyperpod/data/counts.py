@@ -51,9 +51,8 @@ def data_status(target: Target, text: str | None = None) -> DataStatus:
         assert layer.link
         root = layer_root(path, layer)
         objects = objects_at(s3, root, layer)
-        statuses.append(
-            LinkStatus(root, layer.link, count_states(objects, lustre.list_files(root) if lustre else None))
-        )
+        files = lustre.list_files(root) if lustre else None
+        statuses.append(LinkStatus(root, layer.link, count_states(objects, files)))
     return DataStatus(statuses, lustre.space(statuses[0].link.path)[0] if lustre else None)
 
 

@@ -16,9 +16,7 @@ from hyperpod.s3.objects import CHECKSUM, SMALL, Failures, head, stored
 @dataclass
 class PushPlan:
     send: list[str] = field(default_factory=list)
-    restamp: dict[str, tuple[Object, Content]] = field(
-        default_factory=dict
-    )  # the bytes are there; mode or owner differ
+    restamp: dict[str, tuple[Object, Content]] = field(default_factory=dict)  # only their mode or owner differs
     folders: list[S3Url] = field(default_factory=list)  # the destination and its parents, where they are missing
     surplus: list[str] = field(default_factory=list)  # only at the destination
     in_the_way: list[str] = field(default_factory=list)  # surplus: a file where we have a folder, or the reverse

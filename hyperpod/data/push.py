@@ -14,6 +14,7 @@ from hyperpod.data.lustre import Imports, Lustre, Space
 from hyperpod.data.matches import Matches
 from hyperpod.data.places import Destination, aws_for, find_destination
 from hyperpod.data.plan import Comparison, PushPlan
+from hyperpod.data.prefix import Prefix
 from hyperpod.data.tree import STATE, Excluded, Source, count_files, exclusion, is_excluded, name_problem, unimportable
 from hyperpod.errors import HyperPodError, Progress, UsageError, warn
 from hyperpod.portable.posix import FOLDER_MODE, UBUNTU, Owner, posix_headers
@@ -49,11 +50,8 @@ class Pushed(NamedTuple):
 
 def push(target: Target, source: str, destination: str, options: PushOptions, progress: Progress) -> Pushed:
     """Make `destination`, a path under a link or an s3:// URL, hold what `source` holds."""
-    place, s3, excluded = (
-        find_destination(target, destination),
-        S3(aws_for(target, destination)),
-        exclusion(options.exclude),
-    )
+    place, s3 = find_destination(target, destination), S3(aws_for(target, destination))
+    excluded = exclusion(options.exclude)
     with closing(open_source(s3, source, excluded, options, progress)) as opened:
         if opened.single and names_the_file(place, opened.single):
             folder, name = place.url.split()
@@ -67,8 +65,6 @@ def push(target: Target, source: str, destination: str, options: PushOptions, pr
 
 def open_source(s3: S3, source: str, excluded: Excluded | None, options: PushOptions, progress: Progress) -> Source:
     if source.startswith(SCHEME):
-        from hyperpod.data.prefix import Prefix
-
         return Prefix(s3, S3Url.parse(source), excluded, time.time())
     if options.unpack and _TAR.search(source) and os.path.isfile(source):
         from hyperpod.data.archive import Archive
@@ -115,9 +111,8 @@ def _overflow(message: str, options: PushOptions) -> None:
 
 def check_room(space: Space, size: int, files: int, options: PushOptions) -> None:
     if size > space.free_bytes:
-        _overflow(
-            f"the data needs {size_text(size)} and the file system has {size_text(space.free_bytes)} free", options
-        )
+        free = size_text(space.free_bytes)
+        _overflow(f"the data needs {size_text(size)} and the file system has {free} free", options)
     if files > space.free_inodes:
         _overflow(f"the data has {count_text(files)} and the file system has room for {space.free_inodes:,}", options)
 

@@ -75,10 +75,9 @@ def exclusion(patterns: Sequence[str]) -> Excluded | None:
         return None
     import pathspec
 
+    lines = [re.sub(r"^\./", "/", pattern).replace("#", r"\#") for pattern in patterns]
     try:
-        return pathspec.GitIgnoreSpec.from_lines(
-            re.sub(r"^\./", "/", p).replace("#", r"\#") for p in patterns
-        ).match_file
+        return pathspec.GitIgnoreSpec.from_lines(lines).match_file
     except ValueError as error:
         raise UsageError(f"--exclude: {error}", "write patterns as in .gitignore") from error
 

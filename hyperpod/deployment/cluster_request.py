@@ -4,7 +4,7 @@
 import copy
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import UNDER_WAY, LiveCluster, is_paused, watch
@@ -17,11 +17,12 @@ from hyperpod.nodes import capacity
 from hyperpod.waiting import pauses, retry, ticks
 
 _IAM_SECONDS = 120
+Request: TypeAlias = shapes.sagemaker.CreateClusterRequestTypeDef
 
 
 @dataclass(frozen=True)
 class WantedCluster:
-    request: shapes.sagemaker.CreateClusterRequestTypeDef
+    request: Request
     workers: list[str]  # the groups that a pause keeps at zero
 
     @property
@@ -56,19 +57,15 @@ def _settings(
     )
 
 
-def differs(cluster: LiveCluster, request: shapes.sagemaker.CreateClusterRequestTypeDef) -> bool:
+def differs(cluster: LiveCluster, request: Request) -> bool:
     live = {group.name: (group.wanted, _settings(group.details)) for group in cluster.groups}
-    wanted = {
-        group["InstanceGroupName"]: (group["InstanceCount"], _settings(group)) for group in request["InstanceGroups"]
-    }
+    wanted = {g["InstanceGroupName"]: (g["InstanceCount"], _settings(g)) for g in request["InstanceGroups"]}
     if cluster.failure and any(group.nodes != group.wanted for group in cluster.groups):
         return True  # whether a rollback also takes back the target count is not documented
     return live != wanted or cluster.description.get("NodeRecovery", request["NodeRecovery"]) != request["NodeRecovery"]
 
 
-def update_request(
-    cluster: LiveCluster, request: shapes.sagemaker.CreateClusterRequestTypeDef
-) -> shapes.sagemaker.UpdateClusterRequestTypeDef:
+def update_request(cluster: LiveCluster, request: Request) -> shapes.sagemaker.UpdateClusterRequestTypeDef:
     live, groups = {group.name: group.details for group in cluster.groups}, copy.deepcopy(request["InstanceGroups"])
     for group in groups:
         if threads := live.pop(group["InstanceGroupName"], {}).get("ThreadsPerCore"):  # fixed, even where AWS chose it
@@ -93,7 +90,7 @@ def is_fulfilled(deployment: Deployment, wanted: WantedCluster) -> bool:
     return not differs(cluster, _in_force(deployment, cluster, wanted).request)
 
 
-def _create(deployment: Deployment, request: shapes.sagemaker.CreateClusterRequestTypeDef) -> str:
+def _create(deployment: Deployment, request: Request) -> str:
     def create() -> str:
         try:
             return deployment.aws.client("sagemaker").create_cluster(**request)["ClusterArn"]
@@ -139,12 +136,7 @@ def request_cluster(deployment: Deployment, wanted: WantedCluster, say: Say, new
     return Requested(cluster.arn, cluster.failure)
 
 
-def retag(
-    aws: Aws,
-    arn: str,
-    old: shapes.sagemaker.CreateClusterRequestTypeDef,
-    new: shapes.sagemaker.CreateClusterRequestTypeDef,
-) -> None:
+def retag(aws: Aws, arn: str, old: Request, new: Request) -> None:
     """UpdateCluster takes no tags. Those that others put on the cluster stay."""
     before, tags = tag_values(old["Tags"]), tag_values(new["Tags"])
     if dropped := sorted(before.keys() - tags.keys()):

@@ -23,9 +23,8 @@ EVENTS: list[Literal["NEW", "CHANGED", "DELETED"]] = ["NEW", "CHANGED", "DELETED
 def _unsaved(target: Target, paths: list[str]) -> dict[str, int]:
     """For those of these folders, given from the file system's root, that hold files which S3 lacks: how many."""
     folders = [MOUNT + path.rstrip("/") for path in paths]
-    listed = (
-        (folder, control.unsaved(Connection(target, "controller"), live_links(target), folder)) for folder in folders
-    )
+    controller = Connection(target, "controller")
+    listed = ((folder, control.unsaved(controller, live_links(target), folder)) for folder in folders)
     return {folder: counts["unsaved"].files for folder, counts in listed if "unsaved" in counts}
 
 
@@ -80,8 +79,7 @@ def set_exports(deployment: Deployment, exports: Mapping[str, bool]) -> None:
             AssociationId=link.id, S3={"AutoImportPolicy": {"Events": EVENTS}, "AutoExportPolicy": {"Events": events}}
         )
     for _ in polls(3600, "the links to be updated"):
-        links = deployment.find("link")
-        if not any(link.state == "updating" for link in links):
+        if not any(link.state == "updating" for link in deployment.find("link")):
             break
     if wrong := wrongly_exporting(deployment, exports):
         raise HyperPodError(

@@ -36,17 +36,14 @@ def delete_kinds(deployment: Deployment, kinds: Iterable[str], say: Say) -> None
     for kind in kinds:
         found = take_inventory(deployment.aws, deployment.name, deployment.owner, [kind])
         # Someone who may not list databases made none. Anything else that cannot be listed must stop the teardown.
-        delete_resources(
-            deployment, deployment.find(kind) if found.denied and kind != "database" else found.resources, say
-        )
+        resources = deployment.find(kind) if found.denied and kind != "database" else found.resources
+        delete_resources(deployment, resources, say)
 
 
 def _remove(aws: Aws, resource: Resource) -> None:
     for _ in polls(_SLOW.get(resource.kind, 900), f"{resource} to be deleted", "run the same command again"):
-        live = next(
-            (r for r in find(aws, resource.kind, resource.cluster, resource.owner) if r.id == resource.id), None
-        )
-        if live is None:
+        found = find(aws, resource.kind, resource.cluster, resource.owner)
+        if (live := next((each for each in found if each.id == resource.id), None)) is None:
             return
         if live.kind == "cluster":
             if live.state == "failed" and resource.state == "deleting":

@@ -104,15 +104,11 @@ NO_LOGS = (
 )
 
 
-def known_cause(message: str) -> Cause | None:
-    return next((cause for cause in CAUSES if re.search(cause.pattern, message, re.IGNORECASE)), None)
-
-
 def explain_failure(aws: Aws, cluster: LiveCluster, since: datetime | None = None) -> HyperPodError:
     """Never raises for AWS's sake: what cannot be read is said. Nodes that started before `since` are left out."""
     message = cluster.failure or "AWS gave no reason."
     head = f"cluster {cluster.name!r} failed: {message}"
-    if cause := known_cause(message):
+    if cause := next((cause for cause in CAUSES if re.search(cause.pattern, message, re.IGNORECASE)), None):
         return HyperPodError(f"{head}\n{cause.meaning}", cause.fix)
     try:
         verdicts = read_verdicts(aws, cluster, since)
@@ -156,9 +152,8 @@ def describe_verdicts(verdicts: Sequence[tuple[Stream, Verdict]]) -> tuple[str, 
         )
     alike = defaultdict(list)
     for stream, verdict in suspects:
-        alike[verdict.step, re.sub(r"[\d.-]+", "", verdict.cause or "".join(verdict.last_lines[-1:]))].append(
-            (stream, verdict)
-        )
+        gist = re.sub(r"[\d.-]+", "", verdict.cause or "".join(verdict.last_lines[-1:]))
+        alike[verdict.step, gist].append((stream, verdict))
     blocks = [_describe_node(*same[0], others=len(same) - 1) for same in islice(alike.values(), _MOST_SHOWN)]
     if len(alike) > _MOST_SHOWN:
         blocks.append(f"{len(alike) - _MOST_SHOWN} more kinds of failure are in `hp logs`.")

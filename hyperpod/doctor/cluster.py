@@ -11,7 +11,8 @@ from hyperpod.aws.fsx import LiveLink
 from hyperpod.aws.session import as_finding, guarded
 from hyperpod.config.instances import instance_facts
 from hyperpod.errors import Finding, HyperPodError
-from hyperpod.jobs.proof import PROOF_MOUNT, REQUIRE_CONTAINER
+from hyperpod.jobs.containers import PROOF_MOUNT, REQUIRE_CONTAINER
+from hyperpod.nodes.node_setup import setup_notes
 from hyperpod.nodes.readiness import run_trial
 from hyperpod.nodes.table import NodeTable, Row, grouped, view_nodes
 from hyperpod.onnode.probe import probe
@@ -84,7 +85,7 @@ def _check_nodes(target: Target, view: NodeTable, has_fsx: bool) -> Iterator[Fin
     units = sorted({unit for units in _UNITS.values() for unit in units})
     running = [node for node in view.roster.nodes if node.running]
     outcomes = run_on_nodes(target, PYTHON, nodes=running, stdin=whole_input(probe, units), timeout=90)
-    silent = grouped((_last_line(each.stderr), each.node.label) for each in outcomes if each.status != 0)
+    silent = grouped((each.complaint, each.node.label) for each in outcomes if each.status != 0)
     for cause, nodes in silent.items():
         yield Finding("error", f"{nodes}: {cause}", "`hp nodes reboot NODE`, or `hp nodes replace NODE`", "login")
     if not silent:
@@ -114,7 +115,8 @@ def judge_reports(reports: Mapping[Node, Report], has_fsx: bool) -> Iterator[Fin
         "disks", _full_disk, "`hp ssh NODE -- sudo du -xhd2 /` shows what fills it", "each root disk has room"
     )
     if any(report["setup"] for report in reports.values()):
-        yield from judge("set-up", _setup_notes, "see `hp logs NODE`", "no step failed or warned", "warning")
+        fine = "no step failed or warned"
+        yield from judge("set-up", lambda _, r: setup_notes(r["setup"]), "see `hp logs NODE`", fine, "warning")
 
 
 def _stopped_daemons(node: Node, report: Report) -> Iterator[str]:
@@ -135,15 +137,6 @@ def _missing_gpus(node: Node, report: Report) -> Iterator[str]:
 def _full_disk(node: Node, report: Report) -> Iterator[str]:
     if report["free_gib"] < _LEAST_FREE_GIB:
         yield f"less than {_LEAST_FREE_GIB} GiB is free on /"
-
-
-def _setup_notes(node: Node, report: Report) -> Iterator[str]:
-    setup = report["setup"]
-    if setup.get("failed_step"):
-        yield f"step {setup['failed_step']} failed"
-    if setup.get("lacks"):
-        yield f"the image lacks {', '.join(setup['lacks'])}"
-    yield from setup.get("warnings", ())
 
 
 def judge_slurm(view: NodeTable) -> Finding:
@@ -181,11 +174,9 @@ def _check_partitions(controller: Connection, workers: Sequence[SlurmNode]) -> I
 
 def _check_container(controller: Connection, workers: Sequence[SlurmNode], image: str) -> Finding:
     node = next((node for node in workers if node.usable and node.state == "idle"), None)
-    if node is None:
-        return Finding("not run", "no worker is idle", where="container")
     options = [f"--container-image={image}", f"--container-mounts={PROOF_MOUNT}"]
-    error = run_trial(controller, node.partitions[0], [node.name], REQUIRE_CONTAINER, *options)
-    if error is None:
+    error = run_trial(controller, node.partitions[0], [node.name], REQUIRE_CONTAINER, *options) if node else None
+    if node is None or error is None:
         return Finding("not run", "no worker is idle", where="container")
     if not error:
         return Finding("ok", f"{image} ran on {node.name}", where="container")
@@ -194,7 +185,3 @@ def _check_container(controller: Connection, workers: Sequence[SlurmNode], image
             "warning", f"{image} could not be fetched: {error}", "name a .sqsh file with --image", "container"
         )
     return Finding("error", error, "every node needs enroot, and pyxis once in Slurm's plugstack.conf", "container")
-
-
-def _last_line(output: bytes) -> str:
-    return output.decode(errors="replace").strip().rpartition("\n")[2]

@@ -11,8 +11,8 @@ from hyperpod.images.store import Store, read_store
 from hyperpod.jobs import directives
 from hyperpod.jobs.checks import check_job
 from hyperpod.jobs.client import JobClient
+from hyperpod.jobs.containers import ONLY_INSIDE, container_options
 from hyperpod.jobs.placement import place
-from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import Container, JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.wording import size_text
@@ -37,24 +37,14 @@ exit $((status ? status : 1))
 
 
 def srun_command(spec: JobSpec, container: Container, survey: Survey, tty: bool, save_to: str | None) -> list[str]:
-    options = place(spec, directives.of_spec(spec), survey).directives
-    folders = (
-        [survey.shared] if PurePosixPath(survey.home).is_relative_to(survey.shared) else [survey.shared, survey.home]
-    )
-    options |= {
-        "job-name": "shell",
-        "ntasks": "1",
-        "container-image": container.image,
-        "container-mounts": ",".join([*(f"{path}:{path}" for path in folders), *container.mounts, PROOF_MOUNT]),
-        "container-workdir": survey.home,
-        "container-writable": None,
-        "no-container-mount-home": None,  # as root that would hide /root, and what is installed there would be lost
-        f"{'' if container.root else 'no-'}container-remap-root": None,
-    }
+    home_is_shared = PurePosixPath(survey.home).is_relative_to(survey.shared)
+    folders = [survey.shared] if home_is_shared else [survey.shared, survey.home]
+    options = place(spec, directives.of_spec(spec), survey).directives | {"job-name": "shell", "ntasks": "1"}
+    # As root, mounting the home would hide /root, and what is installed there would be lost.
+    options |= container_options({"no-container-mount-home": None}, container, folders, survey.home)
     options |= ({"container-save": save_to} if save_to else {}) | ({"pty": None} if tty else {})
-    flags = (f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items())
     home = ["env", "HOME=/root"] if container.root else []
-    return ["srun", *flags, *ONLY_INSIDE, *home, *spec.command]
+    return ["srun", *directives.as_words(options), *ONLY_INSIDE, *home, *spec.command]
 
 
 def shell_command(

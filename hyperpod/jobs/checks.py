@@ -25,14 +25,12 @@ def check_variable(name: str, what: str) -> None:
         raise UsageError(f"{what} must have a name like HF_TOKEN: letters, digits and _, with no digit first")
 
 
-def check_notify(notify: str | None) -> None:
-    if notify is not None and not any(form.fullmatch(notify) for form in (TOPIC, WEBHOOK, _VARIABLE)):
+def _check_labels(work: JobSpec | Pipeline) -> None:
+    for what, name in (("name", work.name), ("tag", work.tag)):
+        if name is not None and (not name.strip() or _CONTROL.search(name) or len(name) > 100 or name == NOTICE_JOB):
+            raise UsageError(f"{name[:110]!r} cannot be a {what}", "use up to 100 characters, on one line")
+    if work.notify is not None and not any(form.fullmatch(work.notify) for form in (TOPIC, WEBHOOK, _VARIABLE)):
         raise UsageError("notify takes a webhook's URL, the name of a secret that holds one, or an SNS topic's ARN")
-
-
-def _check_name(name: str | None, what: str) -> None:
-    if name is not None and (not name.strip() or _CONTROL.search(name) or len(name) > 100 or name == NOTICE_JOB):
-        raise UsageError(f"{name[:110]!r} cannot be a {what}", "use up to 100 characters, on one line")
 
 
 def _texts(spec: JobSpec) -> Iterator[str]:
@@ -43,12 +41,11 @@ def _texts(spec: JobSpec) -> Iterator[str]:
 def check_job(spec: JobSpec) -> None:
     if not (spec.command or spec.script):
         raise UsageError("there is nothing to run", "give a script, a job file or `-- COMMAND`")
-    if spec.script and (
-        isinstance(spec.command, str) or ".." in spec.script.name.split("/") or spec.script.name[:1] in "/"
-    ):
+    name = spec.script.name if spec.script else ""
+    if spec.script and (isinstance(spec.command, str) or ".." in name.split("/") or name[:1] in "/"):
         raise UsageError("a script has a relative name, and its arguments are a list")
     if spec.script and not spec.script.text.strip():
-        raise UsageError(f"the script {spec.script.name} is empty", "check that it was saved")
+        raise UsageError(f"the script {name} is empty", "check that it was saved")
     for field in ("include_nodes", "exclude_nodes", "sbatch", "secrets"):
         if isinstance(getattr(spec, field), str):
             raise UsageError(f"{field} takes a list, not one string")
@@ -63,9 +60,7 @@ def check_job(spec: JobSpec) -> None:
         raise UsageError(f"launch is once or each-node, not {spec.launch!r}")
     if spec.chdir and not spec.chdir.isprintable():
         raise UsageError(f"{spec.chdir!r} cannot be a working folder")
-    _check_name(spec.name, "name")
-    _check_name(spec.tag, "tag")
-    check_notify(spec.notify)
+    _check_labels(spec)
     _check_environment(spec.env, spec.secrets)
     if spec.container:
         _check_container(spec.container)
@@ -101,11 +96,8 @@ def check_sweep(sweep: Sweep) -> None:
     if "array" in directives.of_spec(sweep.job):
         raise UsageError("a sweep is an array already", "remove --array")
     keys = sweep.configurations[0].keys()
-    if (
-        not keys
-        or len(set(map(variable_of, keys))) < len(keys)
-        or not all(PLACEHOLDER.fullmatch(f"{{{k}}}") for k in keys)
-    ):
+    distinct = len(set(map(variable_of, keys))) == len(keys)
+    if not (keys and distinct and all(PLACEHOLDER.fullmatch(f"{{{key}}}") for key in keys)):
         raise UsageError(f"{list(keys)} cannot be a sweep's keys", "use distinct words such as lr or model.depth")
     for number, values in enumerate(sweep.configurations, 1):
         if values.keys() != keys:
@@ -132,15 +124,10 @@ def variable_of(key: str) -> str:
 
 
 def check_pipeline(pipeline: Pipeline) -> None:
-    _check_name(pipeline.name, "name")
-    _check_name(pipeline.tag, "tag")
-    check_notify(pipeline.notify)
+    _check_labels(pipeline)
     names = [stage.name for stage in pipeline.stages]
-    if (
-        not names
-        or len(set(names)) < len(names)
-        or not all(re.fullmatch(r"\w[\w-]*", n or "", re.ASCII) for n in names)
-    ):
+    words = {name for name in names if re.fullmatch(r"\w[\w-]*", name or "", re.ASCII)}
+    if not names or len(words) < len(names):
         raise UsageError(f"{names} cannot be a pipeline's stages", "give each its own name, such as prepare or train")
     for stage in pipeline.stages:
         if stage.workdir or stage.notify or stage.tag:

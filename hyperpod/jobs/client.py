@@ -65,9 +65,7 @@ class JobClient:
 
     def jobs(self, last: int = 20, everyone: bool = False) -> list[JobStatus]:
         """The jobs in the queue, and the last that have ended; oldest first."""
-        return [
-            JobStatus(**status) for status in self.connection.call(requests.list_jobs, last=last, everyone=everyone)
-        ]
+        return [JobStatus(**status) for status in self.connection.call(requests.list_jobs, last, everyone)]
 
     def job(self, id: str | int) -> Job:
         return self.find(str(id))[-1]
@@ -98,9 +96,8 @@ class JobClient:
     def _submit(self, work: JobSpec | Sweep | Pipeline, keep_done: bool = False) -> list[Job]:
         whole = work.job if isinstance(work, Sweep) else work
         planner = self._planner(work, keep_done=keep_done)
-        receipt = submission.submit(
-            self.connection, work, planner, whole.workdir and Path(whole.workdir), whole.notify, self.say
-        )
+        workdir = whole.workdir and Path(whole.workdir)
+        receipt = submission.submit(self.connection, work, planner, workdir, whole.notify, self.say)
         if receipt["ledger"]:
             self.say(f"sweep {receipt['name']}: queued {receipt['queued']} ({receipt['ledger']})")
         return [Job(self.connection, job["id"], self.say, job["folder"]) for job in receipt["jobs"]]

@@ -123,3 +123,7 @@ def mebibytes(memory: str) -> int:
     if not (match := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([KMGT])I?B?)?", memory.upper())):
         raise UsageError(f"{memory!r} is not an amount of memory", "write it as 500M or 64G")
     return math.ceil(float(match[1]) * _MEBIBYTES[match[2] or ""])
+
+
+def as_words(directives: Directives) -> list[str]:
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in sorted(directives.items())]

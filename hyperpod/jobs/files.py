@@ -13,6 +13,7 @@ from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import MOST_CONFIGURATIONS
 from hyperpod.jobs.render import launchers
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
+from hyperpod.yamlfile.text import read_text
 
 Keys = Mapping[str, Any]
 ReadRemote = Callable[[str], str] | None
@@ -51,7 +52,7 @@ def _read(path: Path, schema: Keys) -> dict[str, Any]:
     """The file's keys, with its paths taken from its own folder."""
     from hyperpod.yamlfile.document import read_checked
 
-    data = {"name": path.stem} | read_checked(path, schema)
+    data = {"name": path.stem} | read_checked(path, schema).data
     for keys in (data, *data.get("stages", ())):
         keys |= {key: path.parent / Path(keys[key]).expanduser() for key in ("script", "workdir") if key in keys}
     return dict(data)
@@ -74,10 +75,8 @@ def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
     if "command" in given and ("script" in given or "args" in given):
         raise UsageError("a job has a command, or a script with args, but not both")
     if "script" in given:
-        given |= {
-            "script": _script(given["script"], given.get("workdir"), read_remote),
-            "command": given.get("args", ()),
-        }
+        given["script"] = _script(given["script"], given.get("workdir"), read_remote)
+        given["command"] = given.get("args", ())
     elif "workdir" in given and _hides_a_launcher(given.get("command", ()), given["workdir"]):
         given.setdefault("launch", "once")
     if "gpus" in given:
@@ -105,8 +104,6 @@ def _script(path: Path, workdir: Path | None, read_remote: ReadRemote) -> Script
         return Script(path.name, read_remote(str(path)))
     if not path.is_file():
         raise HyperPodError(f"there is no script {path}", "to run a command, put `--` before it")
-    from hyperpod.yamlfile.text import read_text
-
     inside = workdir and path.resolve().is_relative_to(workdir.resolve())
     name = path.resolve().relative_to(workdir.resolve()).as_posix() if workdir and inside else path.name
     return Script(name, read_text(path), bool(inside))

@@ -107,9 +107,8 @@ class Job:
     def wait(self, timeout: float = math.inf) -> JobStatus:
         """Block until the job ends, through requeues and lost connections. A failed job is a result, not an error."""
         for _ in polls(timeout, f"job {self.id}", "it is still in the queue", longest=10):
-            if (
-                status := self._tell(self._patiently(partial(self._connection.call, requests.statuses, [self.id]))[0])
-            ).ended:
+            (reply,) = self._patiently(requests.statuses, [self.id])
+            if (status := self._tell(reply)).ended:
                 break
         return status
 
@@ -125,7 +124,7 @@ class Job:
         decoder, offset = codecs.getincrementaldecoder("utf-8")("replace"), 0
         for _ in polls(math.inf, "the log", longest=2):
             while True:
-                reply = self._patiently(partial(self._connection.call, requests.watch, self.id, offset, lines))
+                reply = self._patiently(requests.watch, self.id, offset, lines)
                 status, offset, lines = JobStatus(**reply["status"]), reply["offset"], None
                 if status.log is None:
                     raise _no_log(status)
@@ -148,13 +147,14 @@ class Job:
             self._say(self._told)
         return status
 
-    def _patiently(self, ask: Callable[[], Any]) -> Any:
+    def _patiently(self, question: Callable[..., object], *arguments: object) -> Any:
         """Only for questions that change nothing."""
 
         def outage() -> Iterator[float]:
             self._say(f"lost touch with the cluster; job {self.id} is not affected, and we keep trying")
             yield from pauses(LONGEST_OUTAGE, longest=30, shortest=0.5)
 
+        ask = partial(self._connection.call, question, *arguments)
         reply = retry(ask, outage(), lambda e: self._reached and (isinstance(e, SlurmError) or is_outage(e)))
         self._reached = True
         return reply

@@ -10,6 +10,7 @@ from hyperpod.jobs.spec import JobSpec
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import LOGIN_REASON
 from hyperpod.portable import hostlist
+from hyperpod.portable.batches import group_by
 from hyperpod.portable.slurm import SlurmNode, format_duration, parse_duration
 from hyperpod.wording import count_text
 
@@ -218,9 +219,7 @@ def _of_one_type(nodes: list[SlurmNode], request: _Request, survey: Survey) -> l
     """NCCL across different GPUs or networks hangs or crawls."""
     if request.nodes == 1 or not request.gpus or request.gpu_option or request.required:
         return nodes
-    by_type: dict[str, list[SlurmNode]] = {}
-    for node in nodes:
-        by_type.setdefault(survey.instance_type(node), []).append(node)
+    by_type = group_by(nodes, survey.instance_type)
     largest = max(by_type.values(), key=len)
     return largest if len(largest) >= request.nodes and "" not in by_type else nodes
 
@@ -230,15 +229,9 @@ def _left_out(request: _Request, partitions: list[str], nodes: Sequence[SlurmNod
     if request.required:
         return request.exclude
     gpus = request.gpus if nodes[0].gpus else 0
-    wanted = set(partitions)
-    return {
-        node.name
-        for node in _workers(survey)
-        if not wanted.isdisjoint(node.partitions)
-        and node.gpus >= gpus
-        and node.cpus >= request.cpus
-        and node.memory_mib >= request.memory
-    } - {node.name for node in nodes}
+    inside = (node for node in _workers(survey) if not set(partitions).isdisjoint(node.partitions))
+    large = (n for n in inside if n.gpus >= gpus and n.cpus >= request.cpus and n.memory_mib >= request.memory)
+    return {node.name for node in large} - {node.name for node in nodes}
 
 
 def _restrict(request: _Request, partitions: list[str], nodes: list[SlurmNode], survey: Survey) -> Directives:

@@ -69,9 +69,8 @@ def job_name(spec: JobSpec) -> str:
         default = directives.of_script(spec.script).get("job-name") or _stem(spec.script.name)
     else:
         words = spec.command.split() if isinstance(spec.command, str) else spec.command
-        default = slug(
-            _stem(next((word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word)), (*words, "")[0]))
-        )
+        programs = [word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word)]
+        default = slug(_stem((*programs, *words, "")[0]))
     return full_name(spec.tag, spec.name or default)
 
 
@@ -96,11 +95,9 @@ def plan_pipeline(pipeline: Pipeline, context: PlanContext) -> Plan:
     folder = f"{root}/run-{context.stamp}"
     runs: list[Run] = []
     for stage in pipeline.stages:
-        own = f"{folder}/stage-{stage.name}"
+        own, spec = f"{folder}/stage-{stage.name}", replace(stage, workdir=pipeline.workdir)
         try:
-            run = _run(
-                replace(stage, workdir=pipeline.workdir), f"{name}-{stage.name}", folder, own, root, context.survey
-            )
+            run = _run(spec, f"{name}-{stage.name}", folder, own, root, context.survey)
         except HyperPodError as error:
             raise type(error)(f"stage {stage.name}: {error.message}", error.fix) from None
         if runs and "dependency" in run.placement.directives:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from hyperpod.errors import UsageError
-from hyperpod.jobs.directives import Directives
+from hyperpod.jobs.containers import REQUIRE_CONTAINER, container_options
+from hyperpod.jobs.directives import Directives, as_words
 from hyperpod.jobs.placement import Placement
-from hyperpod.jobs.proof import PROOF_MOUNT, REQUIRE_CONTAINER
 from hyperpod.jobs.quoting import directive, quote, shell_text, word
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.names import NOTICE_JOB
@@ -40,6 +40,15 @@ class Run(NamedTuple):
         return "array" in self.placement.directives
 
     @property
+    def container(self) -> Directives:
+        own = {name: value for name, value in self.placement.directives.items() if _is_pyxis(name)}
+        return container_options(own, self.spec.container, self.mounts, self.cwd)
+
+    @property
+    def helper(self) -> str:
+        return f"/usr/bin/python3 -I {quote(self.submission + '/hp.pyz')}"
+
+    @property
     def log(self) -> str:
         return f"{self.folder}/{'slurm' if self.variables else 'job-%a' if self.is_array else 'job'}.log"
 
@@ -52,17 +61,13 @@ def _shell_code(spec: JobSpec) -> str:
     """What a shell will read of the job, as far as we can see it, without comments."""
     if spec.script:
         first = spec.script.text.partition("\n")[0]
-        code = (
-            spec.script.text
-            if (re.search(r"sh\b", first) if first[:2] == "#!" else _interpreter(spec) == "bash")
-            else ""
-        )
+        is_shell = re.search(r"sh\b", first) if first[:2] == "#!" else _interpreter(spec) == "bash"
+        code = spec.script.text if is_shell else ""
     elif isinstance(spec.command, str):
         code = spec.command
     else:
-        code = " ".join(
-            spec.command if posixpath.basename(spec.command[0]) in ("bash", "sh", "env") else spec.command[:1]
-        )
+        wraps = posixpath.basename(spec.command[0]) in ("bash", "sh", "env")
+        code = " ".join(spec.command if wraps else spec.command[:1])
     return re.sub(r"(?m)(?<!\S)#.*", "", code)
 
 
@@ -84,7 +89,7 @@ def render_job(run: Run) -> str:
     exports = dict(_exports(run))
     lines = [
         *_header(f"{run.folder}/job.sbatch", _directives(run)),
-        f"hp=(/usr/bin/python3 -I {quote(run.submission + '/hp.pyz')})",
+        f"hp=({run.helper})",
         *_folders(run),
         *(f"export {name}={value}" for name, value in exports.items()),
         *_host_file(run),
@@ -102,9 +107,7 @@ def render_job(run: Run) -> str:
 def render_notice(run: Run, directives: Directives) -> str:
     own = {"job-name": NOTICE_JOB, "output": f"{run.submission}/notice.log", "time": "15", "open-mode": "append"}
     lines = _header(f"{run.submission}/notice.sbatch", directives | own | {"requeue": None})
-    return "\n".join(
-        [*lines, f"exec /usr/bin/python3 -I {quote(run.submission + '/hp.pyz')} notify {quote(run.root)}\n"]
-    )
+    return "\n".join([*lines, f"exec {run.helper} notify {quote(run.root)}\n"])
 
 
 def _header(path: str, directives: Directives) -> list[str]:
@@ -155,7 +158,7 @@ def _folders(run: Run) -> Iterator[str]:
     yield 'mkdir -p "$HP_RUN_DIR/checkpoints" || exit'
     if run.variables:
         yield 'exec >>"$HP_RUN_DIR/job.log" 2>&1'
-    if run.spec.setup and not _container_flags(run, []):
+    if run.spec.setup and not run.container:
         yield "for disk in /opt/{dlami/nvme,sagemaker}{/tmp,} /var/tmp; do [[ -w $disk ]] && break; done"
 
 
@@ -164,7 +167,7 @@ def _exports(run: Run) -> Iterator[tuple[str, str]]:
     yield "HP_CHECKPOINT_DIR", '"$HP_RUN_DIR/checkpoints"'
     yield "HP_ATTEMPT", "$((${SLURM_RESTART_COUNT:-0} + 1))"
     if spec.setup:
-        yield "HP_LOCAL_DIR", "/tmp/hp-local" if _container_flags(run, []) else "$disk/hp-job-$SLURM_JOB_ID"
+        yield "HP_LOCAL_DIR", "/tmp/hp-local" if run.container else "$disk/hp-job-$SLURM_JOB_ID"
     yield from ((name, quote(value)) for name, value in run.exports.items())
     yield "PYTHONUNBUFFERED", "1"
     yield "MASTER_ADDR", "$SLURMD_NODENAME"
@@ -212,7 +215,7 @@ def _setup(run: Run) -> Iterator[str]:
 
 
 def _task(run: Run) -> Iterator[str]:
-    spec, contained = run.spec, bool(_container_flags(run, []))
+    spec, contained = run.spec, bool(run.container)
     if contained:
         yield REQUIRE_CONTAINER
     if not runs_once(spec):
@@ -251,26 +254,10 @@ def _command(run: Run) -> str:
     return " ".join((*program, *(word(argument, run.variables) for argument in spec.command)))
 
 
-def _container_flags(run: Run, names: list[str]) -> list[str]:
-    flags = {name: value for name, value in run.placement.directives.items() if _is_pyxis(name)}
-    mounts = [f"{path}:{path}" for path in run.mounts]
-    if container := run.spec.container:
-        flags |= {"container-image": container.image, f"{'' if container.root else 'no-'}container-remap-root": None}
-        flags |= {} if "container-readonly" in flags else {"container-writable": None}  # stock enroot's is read-only
-        flags |= {"container-name": container.name} if container.name else {}
-        mounts += container.mounts
-    if not flags:
-        return []
-    mounts += filter(None, (flags.get("container-mounts"), PROOF_MOUNT))
-    flags["container-mounts"] = ",".join(mounts)
-    # The image's own value of a variable wins unless it is named here.
-    flags["container-env"] = ",".join(filter(None, (*names, flags.get("container-env"))))
-    flags.setdefault("container-workdir", run.cwd)
-    return [quote(f"--{name}" if value is None else f"--{name}={value}") for name, value in sorted(flags.items())]
-
-
 def _launch(run: Run, names: list[str]) -> Iterator[str]:
-    spec, container = run.spec, _container_flags(run, names)
+    spec, container = run.spec, run.container
+    if container:  # the image's own value of a variable wins unless it is named here
+        container["container-env"] = ",".join(filter(None, (*names, container.get("container-env"))))
     options = [f"--events {quote(run.root)}", *(f"--secret {name}" for name in spec.secrets)]
     if spec.resume:
         options.append(f"--resume {spec.resume} --grace {grace(run)}")
@@ -288,7 +275,9 @@ def _launch(run: Run, names: list[str]) -> Iterator[str]:
                 "leave that call out, to run in the image on each node; or give each srun its own --container-image",
             )
         lines.append("srun --nodes=1 --ntasks=1 --ntasks-per-node=1")
-    yield " \\\n    ".join([*lines, *container, _TASK if spec.setup else _TASK.replace("setup ", "")])
+    yield " \\\n    ".join(
+        [*lines, *map(quote, as_words(container)), _TASK if spec.setup else _TASK.replace("setup ", "")]
+    )
 
 
 def grace(run: Run) -> int:

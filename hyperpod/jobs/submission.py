@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -65,9 +66,8 @@ def submit(
 
         code = pack(workdir, say, notify if _made_secret(notify) else None)
     same = digest(work, notify, len(code), code[-8:])  # gzip ends in a CRC
-    with _marker(
-        folder("jobs") / f"{connection.roster.cluster_id}-{connection.user}-unconfirmed-{same}", say
-    ) as marker:
+    who = f"{connection.roster.cluster_id}-{connection.user}"
+    with _marker(folder("jobs") / f"{who}-unconfirmed-{same}", say) as marker:
         plan = _plan(connection, planner, stamp := marker.suffix[1:], survey := read_survey(connection))
         for name in _missing_secrets(plan, survey, notify):
             raise HyperPodError(f"there is no secret {name}", f"run `hp secret set {name}`")
@@ -104,20 +104,15 @@ def _send(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
     """Resending is safe: the cluster answers a plan that it has carried out with the same receipt."""
     marker.write_text("sent")
     try:
-        return retry(lambda: _ask_and_settle(connection, request, marker), RESEND_PAUSES, is_outage)
-    except Unreachable as error:
-        again = "run the same command again: it will not queue a second copy"
-        raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
-
-
-def _ask_and_settle(connection: Connection, request: dict[str, Any], marker: Path) -> Any:
-    try:
-        reply = connection.call(on_node.submit, **request)
+        receipt = retry(partial(connection.call, on_node.submit, **request), RESEND_PAUSES, is_outage)
     except Refused:
         marker.write_text("")
         raise
+    except Unreachable as error:
+        again = "run the same command again: it will not queue a second copy"
+        raise Unreachable(error.message, f"{error.fix}; then {again}" if error.fix else again) from None
     marker.write_text("")
-    return reply
+    return receipt
 
 
 @contextmanager

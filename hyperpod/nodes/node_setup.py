@@ -1,7 +1,7 @@
 """AWS runs the scripts only on new nodes. This finds the running nodes that are behind, and brings them up to date."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from hyperpod.access.fanout import NodeResult, run_on_nodes
@@ -25,9 +25,7 @@ def read_statuses(target: Target, but: Collection[str] = ()) -> dict[Node, Statu
     """What each running node's set-up did and found; None for a node that did not answer. `but` takes hostnames."""
     nodes = [node for node in look_up(target).nodes if node.running and node.hostname not in but]
     outcomes = run_on_nodes(target, ["cat", f"{INSTALLED}/status.json"], nodes=nodes, timeout=60)
-    return {
-        outcome.node: None if outcome.status is None else json.loads(outcome.stdout or b"{}") for outcome in outcomes
-    }
+    return {each.node: None if each.status is None else json.loads(each.stdout or b"{}") for each in outcomes}
 
 
 def wanted_setup(cluster: Cluster) -> Wanted:
@@ -107,3 +105,11 @@ def _failure(failed: Sequence[NodeResult]) -> HyperPodError:
         f"the set-up failed on {_named([outcome.node for outcome in failed])}; the first one's last lines:{shown}",
         "correct the cause, then run `hp up` and `hp nodes apply`",
     )
+
+
+def setup_notes(status: Status) -> Iterator[str]:
+    if status.get("failed_step"):
+        yield f"step {status['failed_step']} failed"
+    if lacks := status.get("lacks"):
+        yield f"the image lacks {', '.join(lacks)}, which container jobs need"
+    yield from status.get("warnings", ())

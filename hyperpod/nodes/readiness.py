@@ -9,8 +9,9 @@ from hyperpod.access.lookup import look_up
 from hyperpod.access.ssm import Unreachable
 from hyperpod.errors import HyperPodError, Say, unrepeated, warn
 from hyperpod.names import READINESS_JOB
-from hyperpod.nodes.node_setup import Status, read_statuses
+from hyperpod.nodes.node_setup import read_statuses, setup_notes
 from hyperpod.portable import hostlist
+from hyperpod.portable.batches import group_by
 from hyperpod.portable.slurm import SlurmError, SlurmNode
 from hyperpod.programs import complaint
 from hyperpod.storage import live_links
@@ -64,16 +65,11 @@ def prove_ready(target: Target, say: Say) -> int:
         warn(say, f"Slurm's configuration lacks {count_text(len(workers.unlisted), 'worker')} so far; see `hp nodes`")
     _run_job(connection, workers.idle)
     silent = {*workers.unlisted, *(node.name for node in workers.unusable)}  # each could cost an SSM session
-    notes = (text for status in read_statuses(target, silent).values() if status for text in _notes(status))
+    statuses = read_statuses(target, silent)
+    notes = (f"{node.group}: {text}" for node, status in statuses.items() for text in setup_notes(status or {}))
     for text in dict.fromkeys(notes):
         warn(say, text)
     return len(workers.idle + workers.busy)
-
-
-def _notes(status: Status) -> Iterable[str]:
-    if lacks := status.get("lacks"):
-        yield f"the image of group {status['group']} lacks {', '.join(lacks)}, which container jobs need"
-    yield from status.get("warnings", ())
 
 
 def _running_workers(target: Target, say: Say) -> list[str]:
@@ -106,24 +102,16 @@ def _wait_for_slurm(connection: Connection, hostnames: list[str], say: Say) -> W
 
 
 def _run_job(connection: Connection, idle: list[SlurmNode]) -> None:
-    by_partition: dict[str, list[str]] = {}
-    for node in idle:
-        own = [name for name in node.partitions if name != "dev"]  # HyperPod puts every node in `dev` as well
-        by_partition.setdefault((own or node.partitions)[0], []).append(node.name)
-    for partition, nodes in by_partition.items():
-        if said := run_trial(connection, partition, nodes, _PROBE):
+    # HyperPod puts every node in `dev` as well.
+    for partition, nodes in group_by(idle, lambda node: min(node.partitions, key=lambda name: name == "dev")).items():
+        if said := run_trial(connection, partition, [node.name for node in nodes], _PROBE):
             raise HyperPodError(f"a test job on partition {partition} failed:\n{said}", _BILLING)
 
 
 def run_trial(controller: Connection, partition: str, nodes: Sequence[str], check: str, *options: str) -> str | None:
     """Run a line of shell on each node. Returns what went wrong; None if someone's job took a node first."""
-    place = [
-        f"--partition={partition}",
-        f"--nodelist={hostlist.compress(nodes)}",
-        f"--nodes={len(nodes)}",
-        "--chdir=/tmp",
-    ]
-    limits = [f"--job-name={READINESS_JOB}", "--time=10", "--immediate=60"]
+    place = [f"--partition={partition}", f"--nodelist={hostlist.compress(nodes)}", f"--nodes={len(nodes)}"]
+    limits = [f"--job-name={READINESS_JOB}", "--chdir=/tmp", "--time=10", "--immediate=60"]
     argv = ["srun", *place, *limits, *options, "sh", "-c", f"echo started; {check}"]
     done = controller.run(argv, check=False, timeout=700)
     if not done.returncode:

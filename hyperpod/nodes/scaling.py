@@ -18,7 +18,7 @@ from hyperpod.nodes import capacity
 from hyperpod.nodes.capacity import undrain
 from hyperpod.preflight.checks import preflight
 from hyperpod.target import Target
-from hyperpod.wording import closest
+from hyperpod.wording import suggestion
 
 
 class Current(NamedTuple):
@@ -129,9 +129,7 @@ def _live(target: Target) -> Current:
 
 def _check_group(group: str, roles: Mapping[str, str], count: int) -> None:
     if group not in roles:
-        guess = closest(group, roles)
-        fix = f"did you mean {guess!r}?" if guess else f"choose from {', '.join(roles)}"
-        raise UsageError(f"there is no group {group!r}", fix)
+        raise UsageError(f"there is no group {group!r}", suggestion(group, roles, f"choose from {', '.join(roles)}"))
     if roles[group] == "controller":
         raise UsageError(f"{group} is the controller, which cannot scale to {count}", "see `hp pause` and `hp down`")
 

@@ -8,7 +8,7 @@ from hyperpod.access.connection import Connection, with_hostnames
 from hyperpod.access.lookup import look_up
 from hyperpod.access.roster import Node, Roster
 from hyperpod.errors import HyperPodError
-from hyperpod.portable.batches import batched
+from hyperpod.portable.batches import batched, group_by
 from hyperpod.portable.slurm import SlurmJob, SlurmNode
 from hyperpod.target import Target
 from hyperpod.wording import first_few
@@ -43,15 +43,8 @@ class Row(NamedTuple):
         return "; ".join(reason for reason in reasons if isinstance(reason, str) and reason)
 
     def cells(self) -> tuple[object, ...]:
-        node, jobs = self.node, len(self.jobs) if self.slurm else None
-        return (
-            node and node.label,
-            self.hostname,
-            node and node.instance_id,
-            node and node.status,
-            self.slurm_state,
-            jobs,
-        )
+        label, id, status = (self.node.label, self.node.instance_id, self.node.status) if self.node else ("", "", "")
+        return label, self.hostname, id, status, self.slurm_state, len(self.jobs) if self.slurm else None
 
     def as_json(self) -> dict[str, object]:
         node, known = self.node, self.slurm
@@ -103,10 +96,7 @@ def named(labels: Sequence[str]) -> str:
 
 def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Each text once, with the nodes that it is true of."""
-    labels = defaultdict(list)
-    for text, label in pairs:
-        labels[text].append(label)
-    return {text: named(found) for text, found in labels.items()}
+    return {text: named([label for _, label in same]) for text, same in group_by(pairs, lambda pair: pair[0]).items()}
 
 
 def plan_restart(view: NodeTable, selectors: Sequence[str], action: Restart, force: bool) -> list[Node]:
@@ -139,9 +129,8 @@ def restart(target: Target, roster: Roster, nodes: Sequence[Node], action: Resta
     sagemaker = target.aws.client("sagemaker")
     call = sagemaker.batch_replace_cluster_nodes if action == "replace" else sagemaker.batch_reboot_cluster_nodes
     labels = {node.instance_id: node.label for node in nodes}
-    refused = [
-        item for ids in batched(labels, _BATCH) for item in call(ClusterName=roster.arn, NodeIds=ids).get("Failed", ())
-    ]
+    replies = (call(ClusterName=roster.arn, NodeIds=ids) for ids in batched(labels, _BATCH))
+    refused = [item for reply in replies for item in reply.get("Failed", ())]
     look_up(target)  # so that the next login asks again
     if refused:
         lines = [f"  {labels[item['NodeId']]}: {item.get('Message') or item['ErrorCode']}" for item in refused]

@@ -93,15 +93,9 @@ def _tar(paths: Sequence[str]) -> Iterator[bytes]:
     kinds = {stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE, stat.S_IFREG: tarfile.REGTYPE}
     for name, path, status in _walk(paths):
         member = tarfile.TarInfo(name)
-        member.type, member.mode, member.mtime = (
-            kinds[stat.S_IFMT(status.st_mode)],
-            status.st_mode & 0o777,
-            status.st_mtime,
-        )
-        member.size, member.linkname = (
-            status.st_size if member.isreg() else 0,
-            os.readlink(path) if member.issym() else "",
-        )
+        member.type, member.mode = kinds[stat.S_IFMT(status.st_mode)], status.st_mode & 0o777
+        member.size, member.mtime = status.st_size if member.isreg() else 0, status.st_mtime
+        member.linkname = os.readlink(path) if member.issym() else ""
         yield member.tobuf(tarfile.PAX_FORMAT)
         if member.size:
             yield from _content(path, status)

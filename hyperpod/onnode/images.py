@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.errors import HyperPodError
-from hyperpod.files import replacing
+from hyperpod.files import replacing, write_file
 from hyperpod.onnode.folders import SHARED, nearest_existing, shared_home
 from hyperpod.portable.slurm import Slurm
 from hyperpod.programs import attempt, run, succeeds
@@ -63,11 +63,8 @@ def listing() -> dict[str, Any]:
     shared, own = folders()
     folder = shared if os.access(shared, os.W_OK) or (shared.parent.is_dir() and not shared.exists()) else own
     found = (path for place in (shared, own) for path in sorted(place.glob("[!.]*.sqsh")) if path.is_file())
-    return {
-        "folder": str(folder),
-        "free": shutil.disk_usage(nearest_existing(folder)).free,
-        "images": list(map(describe, found)),
-    }
+    free = shutil.disk_usage(nearest_existing(folder)).free
+    return {"folder": str(folder), "free": free, "images": list(map(describe, found))}
 
 
 def prepare() -> dict[str, Any]:
@@ -228,8 +225,7 @@ def import_image(request: dict[str, Any]) -> None:
             run_enroot(uri, draft, environment, download)
             draft.chmod(0o644)
             record = {"version": 1, "reference": request["reference"], "size": draft.stat().st_size}
-        image.with_suffix(".json").write_text(json.dumps(record) + "\n")
-        image.with_suffix(".json").chmod(0o644)
+        write_file(image.with_suffix(".json"), json.dumps(record) + "\n", 0o644)
     except FileExistsError:
         print(f"{image} appeared meanwhile, and is left as it is")
     finally:

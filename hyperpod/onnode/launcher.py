@@ -28,9 +28,8 @@ def step(*argv: str | Path, cwd: Path | None = None, again: bool = False) -> str
         return retry(command, RETRY_PAUSES if again else (), is_a(HyperPodError))
     except HyperPodError as error:
         doing = " ".join(Path(word).name for word in argv[:8] if "=" not in str(word))
-        said = [
-            line for line in (error.output or error.message).splitlines() if line and "HYDRA_FULL_ERROR" not in line
-        ]
+        lines = (error.output or error.message).splitlines()
+        said = [line for line in lines if line and "HYDRA_FULL_ERROR" not in line]
         raise HyperPodError("\n".join([f"the recipes launcher failed: {doing}", *said[-12:]])) from None
 
 
@@ -101,12 +100,8 @@ class InstalledLauncher(NamedTuple):
             if source != self.source:
                 self.fetch(source)
             top = source / "recipes_collection/recipes"
-            return {
-                str(path.relative_to(top))[: -len(".yaml")]: path.read_text("utf-8")
-                if only in (None, path.stem)
-                else ""
-                for path in sorted(top.rglob(pattern))
-            }
+            paths = {str(path.relative_to(top).with_suffix("")): path for path in sorted(top.rglob(pattern))}
+            return {name: path.read_text("utf-8") if only in (None, path.stem) else "" for name, path in paths.items()}
 
     def look(self, paths: list[str]) -> dict[str, Any]:
         def is_missing(path: str) -> bool:

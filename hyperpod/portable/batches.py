@@ -1,4 +1,4 @@
-"""Working through more items than fit in one call, or in memory."""
+"""Items in groups; and working through more of them than fit in one call, or in memory."""
 
 from __future__ import annotations
 
@@ -28,3 +28,10 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item], at_once: int
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Result]) -> dict[Result, list[Item]]:
+    groups: dict[Result, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -8,6 +8,7 @@ from hyperpod.aws.network import find_subnet
 from hyperpod.aws.session import Aws, if_exists
 from hyperpod.config.model import Cluster
 from hyperpod.config.subnets import addresses_per_node
+from hyperpod.errors import Finding
 
 
 class Account:
@@ -35,6 +36,9 @@ class Account:
 
     @property
     def added_addresses(self) -> int:
-        return sum(
-            self.added_nodes.get(group.name, 0) * addresses_per_node(group.type) for group in self.cluster.groups
-        )
+        added = self.added_nodes
+        return sum(added.get(group.name, 0) * addresses_per_node(group.type) for group in self.cluster.groups)
+
+    def lacks(self, what: str, where: str) -> Finding:
+        fix = "check the id, the region and the AWS profile"
+        return Finding.error(f"there is no {what} in {self.cluster.region}", fix, where)

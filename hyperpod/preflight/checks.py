@@ -31,9 +31,8 @@ Check = Callable[[Account], Iterator[Finding]]
 def preflight(aws: Aws, cluster: Cluster, zone: str | None = None, paused: bool = False) -> list[Finding]:
     """`zone` is one already chosen. `paused` says that the workers will stay at zero, whatever the file says."""
     if paused:
-        cluster = replace(
-            cluster, groups=tuple(replace(g, count=0) if g.role == "worker" else g for g in cluster.groups)
-        )
+        groups = (replace(group, count=0) if group.role == "worker" else group for group in cluster.groups)
+        cluster = replace(cluster, groups=tuple(groups))
     try:
         _ = aws.account
     except Exception as error:

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 from typing import NamedTuple
 
 from hyperpod.aws import shapes
-from hyperpod.aws.network import find_subnet, in_vpc, subnet_in_another_zone, table_of, working_routes, zone_ids
+from hyperpod.aws.network import find_subnet, matching, subnet_in_another_zone, table_of, working_routes, zone_ids
 from hyperpod.aws.session import Aws, if_exists, is_denied, pages
 from hyperpod.config.instances import instance_facts
 from hyperpod.config.model import Cluster
@@ -47,11 +47,9 @@ def best_zone(zones: Collection[str], offers: Offers) -> str:
 def _offers(aws: Aws, types: Collection[str]) -> Offers:
     """SageMaker lists no offerings of its own; EC2's, for the type without `ml.`, are the nearest thing."""
     offers: dict[str, set[str]] = {name: set() for name in types}
-    names, describe = (
-        sorted(name.removeprefix("ml.") for name in types),
-        aws.client("ec2").describe_instance_type_offerings,
-    )
-    for page in pages(describe, LocationType="availability-zone", Filters=[{"Name": "instance-type", "Values": names}]):
+    wanted = matching("instance-type", *sorted(name.removeprefix("ml.") for name in types))
+    describe = aws.client("ec2").describe_instance_type_offerings
+    for page in pages(describe, LocationType="availability-zone", Filters=wanted):
         for offer in page["InstanceTypeOfferings"]:
             offers[f"ml.{offer['InstanceType']}"].add(offer["Location"])
     return offers
@@ -119,12 +117,10 @@ def check_subnet(account: Account) -> Iterator[Finding]:
     if not cluster.network.subnet:
         return
     if (subnet := account.subnet) is None:
-        message = f"there is no subnet {cluster.network.subnet} in {cluster.region}"
-        yield Finding.error(message, "check the id, the region and the AWS profile", _SUBNET)
+        yield account.lacks(f"subnet {cluster.network.subnet}", _SUBNET)
         return
-    if (needed := account.added_addresses if account.running else addresses_needed(cluster)) > subnet[
-        "AvailableIpAddressCount"
-    ]:
+    needed = account.added_addresses if account.running else addresses_needed(cluster)
+    if needed > subnet["AvailableIpAddressCount"]:
         message = f"{subnet['SubnetId']} has {subnet['AvailableIpAddressCount']:,} free addresses, not {needed:,}"
         yield Finding.error(message, "use a larger subnet or fewer nodes; each network card takes one", _SUBNET)
     if cluster.accounting == "rds":
@@ -134,7 +130,7 @@ def check_subnet(account: Account) -> Iterator[Finding]:
 def check_routes(account: Account) -> Iterator[Finding]:
     if (subnet := account.subnet) is None:
         return
-    listing = pages(account.aws.client("ec2").describe_vpc_endpoints, Filters=in_vpc(subnet["VpcId"]))
+    listing = pages(account.aws.client("ec2").describe_vpc_endpoints, Filters=matching("vpc-id", subnet["VpcId"]))
     endpoints = [endpoint for page in listing for endpoint in page["VpcEndpoints"]]
     yield from judge_routes(subnet, table_of(account.aws, subnet), endpoints)
     dns = account.aws.client("ec2").describe_vpc_attribute(VpcId=subnet["VpcId"], Attribute="enableDnsSupport")
@@ -171,8 +167,7 @@ def check_security_group(account: Account) -> Iterator[Finding]:
         return
     reply, subnet = if_exists(account.aws.client("ec2").describe_security_groups, GroupIds=[name]), account.subnet
     if reply is None:
-        message = f"there is no security group {name} in {account.cluster.region}"
-        yield Finding.error(message, "check the id, the region and the AWS profile", _GROUP)
+        yield account.lacks(f"security group {name}", _GROUP)
     elif subnet:
         yield from judge_group(account.cluster, reply["SecurityGroups"][0], subnet)
 

@@ -62,9 +62,7 @@ def check_quotas(account: Account) -> Iterator[Finding]:
     aws, wanted = account.aws, needs(account.cluster, added)
     with ThreadPoolExecutor(8) as pool:
         looked_up = pool.submit(_find_quotas, aws, {need.quota for need in wanted})
-        others = [
-            summary["ClusterArn"] for summary in list_clusters(aws) if summary["ClusterName"] != account.cluster.name
-        ]
+        others = [each["ClusterArn"] for each in list_clusters(aws) if each["ClusterName"] != account.cluster.name]
         used = usage(pool.map(partial(find_cluster, aws), others))
     quotas, held = looked_up.result(), usage([account.running])
     held[PER_CLUSTER] = held[TOTAL]
@@ -87,12 +85,10 @@ def _find_quotas(aws: Aws, names: set[str]) -> dict[str, shapes.service_quotas.S
         by_code = pool.map(partial(_by_code, aws), [codes[name] for name in names & codes.keys()])
     # A quota that was never changed may have no applied value, and is then only among the defaults.
     client = aws.client("service-quotas")
-    applied = (page["Quotas"] for page in pages(client.list_service_quotas, ServiceCode="sagemaker", MaxResults=100))
-    defaults = (
-        p["Quotas"] for p in pages(client.list_aws_default_service_quotas, ServiceCode="sagemaker", MaxResults=100)
-    )
+    applied = pages(client.list_service_quotas, ServiceCode="sagemaker", MaxResults=100)
+    defaults = pages(client.list_aws_default_service_quotas, ServiceCode="sagemaker", MaxResults=100)
     found: dict[str, shapes.service_quotas.ServiceQuotaTypeDef] = {}
-    for quota in chain.from_iterable(chain(by_code, applied, defaults)):
+    for quota in chain.from_iterable(chain(by_code, (p["Quotas"] for p in applied), (p["Quotas"] for p in defaults))):
         if "cluster" in (name := quota["QuotaName"]):
             codes[name] = quota["QuotaCode"]
         if name in names and "Value" in quota:
@@ -105,11 +101,8 @@ def _find_quotas(aws: Aws, names: set[str]) -> dict[str, shapes.service_quotas.S
 
 def _by_code(aws: Aws, code: str, service: str = "sagemaker") -> list[shapes.service_quotas.ServiceQuotaTypeDef]:
     with ignoring(is_missing):
-        return [
-            q
-            for page in pages(aws.client("service-quotas").list_service_quotas, ServiceCode=service, QuotaCode=code)
-            for q in page["Quotas"]
-        ]
+        listing = pages(aws.client("service-quotas").list_service_quotas, ServiceCode=service, QuotaCode=code)
+        return [quota for page in listing for quota in page["Quotas"]]
     return []
 
 

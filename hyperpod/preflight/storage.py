@@ -71,13 +71,10 @@ def judge_links(
         yield Finding.error(message, "list fewer", "fsx.links")
     for index, link in enumerate(cluster.fsx.links):
         for other in theirs:
-            if nested(link.path, other["FileSystemPath"]) or (link.s3 and nested(link.s3, other["DataRepositoryPath"])):
-                message = (
-                    f"link {link.path} overlaps {other['FileSystemPath']} ({other['DataRepositoryPath']}) of {name}"
-                )
-                yield Finding.error(
-                    message, "leave it out: existing links work as they are", f"fsx.links[{index}].path"
-                )
+            path, url = other["FileSystemPath"], other["DataRepositoryPath"]
+            if nested(link.path, path) or (link.s3 and nested(link.s3, url)):
+                message, where = f"link {link.path} overlaps {path} ({url}) of {name}", f"fsx.links[{index}].path"
+                yield Finding.error(message, "leave it out: existing links work as they are", where)
 
 
 def _check_reach(
@@ -88,19 +85,14 @@ def _check_reach(
         message = f"{name} is in {system['VpcId']}, and the subnet in {subnet['VpcId']}"
         yield Finding.error(message, "use a subnet of the file system's VPC", _ID)
         return
-    interfaces = system.get("NetworkInterfaceIds", [])[:1]
-    for interface in (
-        ec2.describe_network_interfaces(NetworkInterfaceIds=interfaces)["NetworkInterfaces"] if interfaces else ()
-    ):
-        if (zone := interface["AvailabilityZone"]) != subnet["AvailabilityZone"]:
-            message = (
-                f"{name} is in {zone}, and the nodes in {subnet['AvailabilityZone']}: slower, and billed by the GB"
-            )
+    for id in system.get("NetworkInterfaceIds", [])[:1]:
+        interface = ec2.describe_network_interfaces(NetworkInterfaceIds=[id])["NetworkInterfaces"][0]
+        if (zone := interface["AvailabilityZone"]) != (ours := subnet["AvailabilityZone"]):
+            message = f"{name} is in {zone}, and the nodes in {ours}: slower, and billed by the GB"
             yield Finding.warning(message, f"use a subnet in {zone}", _ID)
         ids = [group["GroupId"] for group in interface["Groups"]]
-        rules = [
-            rule for g in ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"] for rule in g["IpPermissions"]
-        ]
+        groups = ec2.describe_security_groups(GroupIds=ids)["SecurityGroups"]
+        rules = [rule for group in groups for rule in group["IpPermissions"]]
         nodes = str(account.cluster.network.security_group)
         if not lets_through(rules, LUSTRE_PORTS[0], [nodes], subnet["CidrBlock"]):
             message = f"the security groups of {name} do not let the nodes in"

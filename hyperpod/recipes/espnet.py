@@ -108,6 +108,5 @@ def changed_files(existing: dict[str, str], stages: Stages) -> dict[str, str]:
     changed = {name: text for name, text in wanted.items() if text != existing[name]}
     if SLURM_CONF not in changed or not existing[SLURM_CONF]:
         return changed
-    return {
-        f"{SLURM_CONF}.{'old' if existing[SLURM_CONF].startswith(MARK) else 'orig'}": existing[SLURM_CONF]
-    } | changed
+    suffix = "old" if existing[SLURM_CONF].startswith(MARK) else "orig"
+    return {f"{SLURM_CONF}.{suffix}": existing[SLURM_CONF]} | changed

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.errors import Finding, refuse_errors
+from hyperpod.jobs.files import build_spec
 from hyperpod.jobs.plan import full_name, slug
 from hyperpod.jobs.spec import JobSpec
 from hyperpod.recipes.launchers import DEVICES, NODES, SHARD_DEGREE, launcher_for
-from hyperpod.yamlfile.document import check_document, in_file_order, read_document
+from hyperpod.yamlfile.document import read_checked
 
 _SCHEMA = Path(__file__).with_name("recipe.schema.json")
 _JOB_KEYS = ("name", "tag", "partition", "time", "include_nodes", "exclude_nodes", "secrets", "resume", "notify")
@@ -45,16 +46,12 @@ class RecipeRun:
 def load_run(path: Path, flags: Mapping[str, Any] | None = None) -> RecipeRun:
     """`flags` override the file's keys."""
     schema = json.loads(_SCHEMA.read_bytes())
-    document = read_document(path, schema)
-    refuse_errors(in_file_order(check_document(document, schema)))
+    document = read_checked(path, schema)
     keys = {"name": path.stem[:60], **document.data, **(flags or {})}
     keys["recipe"] = keys["recipe"].removesuffix(".yaml")
     keys["overrides"] = dict(_flattened(keys.get("overrides", {})))
     refuse_errors(map(document.locate, check_overrides(keys["recipe"], keys["overrides"])))
-    for name in ("include_nodes", "exclude_nodes"):
-        if isinstance(keys.get(name), str):
-            keys[name] = [keys[name]]
-    job = JobSpec(**{name: keys.pop(name) for name in _JOB_KEYS if name in keys})
+    job = build_spec({name: keys.pop(name) for name in _JOB_KEYS if name in keys})
     return RecipeRun(**keys, job=job)
 
 

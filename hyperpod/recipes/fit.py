@@ -45,7 +45,7 @@ def gpus_on(node: SlurmNode, survey: Survey) -> int:
 
 def gpu_pools(survey: Survey, job: JobSpec) -> list[Pool]:
     """Those that the job's partition and lists of nodes allow, most GPUs to a node first."""
-    included, excluded = _names(job.include_nodes), _names(job.exclude_nodes)
+    included, excluded = (set(hostlist.expand(",".join(lists))) for lists in (job.include_nodes, job.exclude_nodes))
     pools: dict[tuple[str, int], list[str]] = {}
     for node in survey.nodes:
         gpus = gpus_on(node, survey)
@@ -53,10 +53,6 @@ def gpu_pools(survey: Survey, job: JobSpec) -> list[Pool]:
         if gpus and in_partition and node.name not in excluded and (not included or node.name in included):
             pools.setdefault((survey.instance_type(node), gpus), []).append(node.name)
     return sorted((Pool(*key, nodes) for key, nodes in pools.items()), key=lambda pool: -pool.gpus)
-
-
-def _names(lists: Sequence[str]) -> set[str]:
-    return {name for text in lists for name in hostlist.expand(text)}
 
 
 def setting(run: RecipeRun, recipe: Recipe, key: str) -> Any:
@@ -89,11 +85,8 @@ def fit_recipe(run: RecipeRun, recipe: Recipe, pools: Sequence[Pool]) -> Fit:
     if recipe.launcher is not V1:
         return Fit(pool, nodes, devices, None)
     room = nodes * devices // (_degree(run, recipe, "tensor_model") * _degree(run, recipe, "expert_model"))
-    return Fit(pool, nodes, devices, run.shard_degree or _largest_divisor(room, recipe.get(SHARD_DEGREE)))
-
-
-def _largest_divisor(number: int, at_most: int) -> int:
-    return max((divisor for divisor in range(1, min(number, at_most) + 1) if number % divisor == 0), default=1)
+    divisors = [divisor for divisor in range(1, min(room, recipe.get(SHARD_DEGREE)) + 1) if room % divisor == 0]
+    return Fit(pool, nodes, devices, run.shard_degree or max(divisors, default=1))
 
 
 def check_fit(run: RecipeRun, recipe: Recipe, fit: Fit) -> Iterator[Finding]:

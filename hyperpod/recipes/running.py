@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
 from hyperpod.images.importing import future_path, resolve_image
 from hyperpod.jobs.client import JobClient
+from hyperpod.jobs.containers import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.job import Job
-from hyperpod.jobs.proof import ONLY_INSIDE, PROOF_MOUNT
 from hyperpod.jobs.spec import JobSpec, Script
 from hyperpod.jobs.survey import Survey
 from hyperpod.names import new_stamp

@@ -257,9 +257,7 @@ def _passes(error: BaseException) -> bool:
     if isinstance(error, s3.S3ResponseError):
         passing = re.search(rb"<Code>(RequestTimeout|InternalError|SlowDown|BadDigest)<", error.body or b"")
         return error.status_code in (429, 500, 502, 503, 504) or bool(passing)
-    return isinstance(error, exceptions.AwsCrtError) and not (
-        _OF_LOGIN.search(error.name) or _OF_FILE.search(error.name)
-    )
+    return isinstance(error, exceptions.AwsCrtError) and not any(of.search(error.name) for of in (_OF_LOGIN, _OF_FILE))
 
 
 def _explain(request: Request, error: BaseException, endpoint: Endpoint) -> BaseException:

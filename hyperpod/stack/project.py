@@ -41,9 +41,8 @@ def project_files(cluster_file: Path) -> dict[str, str]:
 def _write_project(cluster_file: Path) -> Path:
     folder, files = project_folder(cluster_file), project_files(cluster_file)
     program = folder / "__main__.py"
-    if any((folder / name).exists() for name in files) and not (
-        program.exists() and _PROGRAM_MODULE in read_text(program)
-    ):
+    is_ours = program.exists() and _PROGRAM_MODULE in read_text(program)
+    if not is_ours and any((folder / name).exists() for name in files):
         raise HyperPodError(
             f"{folder} already holds another program (Pulumi.yaml or __main__.py)",
             "keep the cluster file in a folder of its own, or run your own program with `pulumi up`",

@@ -35,13 +35,7 @@ _SLOW = {
     "DataRepositoryAssociation": "the link of {fileSystemPath}",
     "Instance": "the database",
 }
-_VERBS = {
-    "create": "Creat",
-    "create-replacement": "Creat",
-    "update": "Updat",
-    "delete": "Delet",
-    "delete-replaced": "Delet",
-}
+_VERBS = {"create": "Creat", "update": "Updat", "delete": "Delet"}
 
 
 class PulumiError(HyperPodError):
@@ -168,7 +162,7 @@ class EventReporter:
             self._step(step, done="resOutputsEvent" in event)
 
     def _step(self, step: Event, done: bool) -> None:
-        thing, verb = _SLOW.get(step["type"].rpartition(":")[2]), _VERBS.get(step["op"])
+        thing, verb = _SLOW.get(step["type"].rpartition(":")[2]), _VERBS.get(step["op"].partition("-")[0])
         if not (thing and verb) or (verb, thing) == ("Delet", "the file system"):  # a guard does that, and says so
             return
         thing = thing.format_map((step.get("new") or step["old"])["inputs"])

@@ -80,11 +80,11 @@ def check_document(document: Document, schema: Schema) -> list[Finding]:
     return in_file_order([*document.findings, *problems])
 
 
-def read_checked(path: Path, schema: Schema) -> Any:
-    """The file's data. Raises FindingsError with every way in which it breaks the schema."""
+def read_checked(path: Path, schema: Schema) -> Document:
+    """Raises FindingsError with every way in which it breaks the schema."""
     document = read_document(path, schema)
     refuse_errors(check_document(document, schema))
-    return document.data
+    return document
 
 
 def in_file_order(findings: Iterable[Finding]) -> list[Finding]:

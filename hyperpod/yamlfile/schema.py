@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from hyperpod.errors import Finding
-from hyperpod.wording import closest
+from hyperpod.portable.batches import group_by
+from hyperpod.wording import closest, suggestion
 from hyperpod.yamlfile.tree import Key, Schema, key_name
 
 _KINDS = {
@@ -68,8 +69,7 @@ def _problems(error: ValidationError) -> Iterator[Problem]:
     if error.validator == "additionalProperties":
         known = schema.get("properties", {})
         for name in _unknown_keys(value, schema):
-            guess = closest(name, known)
-            fix = f"did you mean {guess!r}?" if guess else f"remove it; the keys here are {', '.join(known)}"
+            fix = suggestion(name, known, f"remove it; the keys here are {', '.join(known)}")
             yield _problem((*key, name), f"unknown key {name!r}" + (f" in {key_name(key)}" if key else ""), fix)
     elif error.validator == "required":
         misspelt = {closest(name, schema.get("properties", {})) for name in _unknown_keys(value, schema)}
@@ -92,9 +92,7 @@ def _problems(error: ValidationError) -> Iterator[Problem]:
 
 def _nearest_branch(error: ValidationError, key: Key) -> Iterator[Problem]:
     """Of an anyOf or oneOf, report only the branch that the value was meant for."""
-    branches: dict[str | int, list[ValidationError]] = {}
-    for inner in error.context:
-        branches.setdefault(inner.relative_schema_path[0], []).append(inner)
+    branches = group_by(error.context, lambda inner: inner.relative_schema_path[0])
     wrong_kind = [inner for inner in error.context if inner.validator == "type" and not inner.relative_path]
     meant = [errors for errors in branches.values() if not any(inner in wrong_kind for inner in errors)]
     if meant:
@@ -113,8 +111,8 @@ def _requirement(error: ValidationError) -> tuple[str, str]:
         return _wrong_kind(error.instance, _as_list(wanted))
     if error.validator == "enum":
         choices = [str(choice) for choice in wanted]
-        guess = closest(str(error.instance), choices) if isinstance(wanted[0], str) else None
-        return f"must be one of {', '.join(choices)}", f"did you mean {guess!r}?" if guess else advice or "choose one"
+        fix = suggestion(str(error.instance), choices if isinstance(wanted[0], str) else (), advice or "choose one")
+        return f"must be one of {', '.join(choices)}", fix
     if error.validator in _BOUNDS:
         return "must " + _BOUNDS[str(error.validator)].format(wanted), advice or "change it to fit"
     if error.validator == "pattern":

@@ -118,9 +118,8 @@ def dbd_conf(template: str, endpoint: str, password: str) -> str:
     host, _, port = endpoint.partition(":")
     wanted = {"DbdHost": socket.gethostname().split(".")[0], "SlurmUser": "slurm", "AuthType": "auth/munge"}
     wanted |= {"StorageType": "accounting_storage/mysql", "StorageHost": host, "StoragePort": port or "3306"}
-    return with_values(
-        template, wanted | {"StorageLoc": DATABASE, "StorageUser": DATABASE_USER, "StoragePass": password}
-    )
+    wanted |= {"StorageLoc": DATABASE, "StorageUser": DATABASE_USER, "StoragePass": password}
+    return with_values(template, wanted)
 
 
 def accounting_conf(slurm_conf: str, current: str, controller_ip: str, first_job: str) -> str:

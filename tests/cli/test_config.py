@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from hyperpod.cli.config import app
+from hyperpod.cli.main import app
 from hyperpod.config.load import cluster_schema, load_cluster
 from hyperpod.errors import FindingsError, HyperPodError, UsageError
 

@@ -135,7 +135,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     queued = hp("job", "submit", "--gpus", "4", "--secret", "TOKEN", "--", 'echo "${#TOKEN} letters"').stdout.strip()
     (work / "sweep.yaml").write_text("name: rates\ncommand: echo {lr} >> /fsx/ubuntu/ran\ngpus: 1\ngrid: {lr: [1]}\n")
     hp("sweep", "sweep.yaml")
-    assert ssh(f"squeue -h -o %T -j {queued}") == "PENDING\n"
+    assert ssh(f"/opt/slurm/bin/squeue -h -o %T -j {queued}") == "PENDING\n"
     assert len(sent()) == 1
     assert not [*tmp_path.glob("env/lib/*/site-packages/hyperpod/onnode")]
 
@@ -158,7 +158,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     install.run("pulumi", "preview", "--expect-no-changes", base=env)
     assert {machine.hostname for machine in machines(sandbox.folder, "upgraded")} == before
     assert ssh("id -u ana; cat /fsx/ubuntu/exp/old", "upgraded_workers_1") == "2001\nold\n"
-    assert ssh(f"squeue -h -o %T -j {running}; touch /fsx/ubuntu/go") == "RUNNING\n"
+    assert ssh(f"/opt/slurm/bin/squeue -h -o %T -j {running}; touch /fsx/ubuntu/go") == "RUNNING\n"
     hp("job", "wait", running, queued)
     assert hp("job", "logs", queued).stdout == "4 letters\n"
     hp("job", "wait", "rates")

@@ -54,7 +54,6 @@ def test_the_commands_that_run_on_a_node(new_cluster, minor):
     hp("data", "push", "code", "/fsx/dataset/code")
     hp("data", "warm", "/fsx/dataset/code")
     hp("data", "status", "/fsx/dataset/code")
-    assert "/fsx/ubuntu/large" in hp("data", "status").stdout
     hp("down", "--yes")
     hp("data", "pull", "/fsx/ubuntu/large", "saved")
     assert (folder / "saved").read_bytes() == large

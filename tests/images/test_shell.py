@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from hyperpod.images.shell import RUN_THEN_PUBLISH
-from hyperpod.jobs.proof import ONLY_INSIDE
+from hyperpod.jobs.containers import ONLY_INSIDE
 
 
 def test_a_command_meant_for_a_container_does_not_run_on_the_host(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hyperpod.aws.fsx import LiveLink
-from hyperpod.cli.secret import app
+from hyperpod.cli.options import app
 from hyperpod.errors import HyperPodError
 from hyperpod.jobs import submission
 

@@ -1,6 +1,7 @@
 """For people who keep the manual flow: check their files, and write one of them from the other."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,11 +10,10 @@ from hyperpod.config.model import Cluster, User
 from hyperpod.config.render import PLACEHOLDER_MOUNT_NAME, fsx_dns_name, slurm_layout
 from hyperpod.config.rules import check_group_names, check_instance_types, check_roles
 from hyperpod.config.users import check_users
-from hyperpod.config.workshop.files import ManualFiles, check_pair
+from hyperpod.config.workshop.files import ManualFiles, check_pair, object_schema
 from hyperpod.config.workshop.importing import Placeholder, find_fsx_id, find_network, find_region, slurm_groups
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
-from hyperpod.yamlfile.document import in_file_order
-from hyperpod.yamlfile.schema import schema_problems
+from hyperpod.yamlfile.document import check_document, in_file_order
 from hyperpod.yamlfile.tree import Schema
 
 _SCALARS = {"string": "string", "integer": "integer", "long": "integer", "boolean": "boolean"}
@@ -35,9 +35,9 @@ def check_manual_files(files: ManualFiles) -> list[Finding]:
         findings += _check_groups(files)
     if "ClusterArn" not in files.request.data:  # describe-cluster's reply is no request
         request = {"ClusterName": "given-on-the-command-line", **files.request.data}
-        findings += [files.request.locate(problem.finding) for problem in schema_problems(request, _request_schema())]
+        findings += check_document(replace(files.request, data=request), _request_schema())
     if parameters := files.parameters:
-        findings += [parameters.locate(problem.finding) for problem in schema_problems(parameters.data, _PARAMETERS)]
+        findings += check_document(parameters, _PARAMETERS)
     elif not files.managed:
         findings.append(Finding("not run", "the groups' roles", "give provisioning_parameters.json too"))
     return in_file_order([*findings, *_check_ids(files), *_check_script_locations(files), *_check_users(files)])
@@ -65,12 +65,7 @@ def _shape_schema(shape: Any) -> Schema:
     """One of botocore's shapes as JSON Schema. botocore itself checks neither patterns nor maxima."""
     if shape.type_name == "structure":
         properties = {name: _shape_schema(member) for name, member in shape.members.items()}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": shape.required_members,
-            "additionalProperties": False,
-        }
+        return {**object_schema(shape.required_members, **properties), "additionalProperties": False}
     kind = "array" if shape.type_name == "list" else _SCALARS.get(shape.type_name)
     schema: dict[str, Any] = {"type": kind} if kind else {}
     suffix = {"array": "Items", "string": "Length", "integer": "imum"}.get(kind or "")

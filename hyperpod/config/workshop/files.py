@@ -10,9 +10,8 @@ from typing import Any
 
 from hyperpod.config.users import parse_shared_users
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
-from hyperpod.wording import closest
-from hyperpod.yamlfile.document import Document, parse_document
-from hyperpod.yamlfile.schema import schema_problems
+from hyperpod.wording import closest, suggestion
+from hyperpod.yamlfile.document import Document, check_document, parse_document
 from hyperpod.yamlfile.text import read_text, refusal
 from hyperpod.yamlfile.tree import Schema
 
@@ -23,7 +22,7 @@ _KINDS = (
 )
 
 
-def _object(required: Sequence[str] = (), **properties: Schema) -> Schema:
+def object_schema(required: Sequence[str] = (), **properties: Schema) -> Schema:
     return {"type": "object", "required": list(required), "properties": properties}
 
 
@@ -34,7 +33,7 @@ def _list(items: Schema) -> Schema:
 # Only as much shape as reading them needs. botocore's model judges the rest.
 _TEXT: Schema = {"type": "string"}
 _NUMBER: Schema = {"type": "integer"}
-_GROUP = _object(
+_GROUP = object_schema(
     ["InstanceGroupName", "InstanceType"],
     InstanceGroupName=_TEXT,
     InstanceType=_TEXT,
@@ -42,25 +41,27 @@ _GROUP = _object(
     TargetCount=_NUMBER,
     TrainingPlanArn=_TEXT,
     OnStartDeepHealthChecks=_list(_TEXT),
-    LifeCycleConfig=_object(SourceS3Uri=_TEXT),
-    SlurmConfig=_object(
+    LifeCycleConfig=object_schema(SourceS3Uri=_TEXT),
+    SlurmConfig=object_schema(
         ["NodeType"], NodeType={"enum": ["Controller", "Login", "Compute"]}, PartitionNames=_list(_TEXT)
     ),
-    InstanceStorageConfigs=_list(_object(EbsVolumeConfig=_object(), FsxLustreConfig=_object(DnsName=_TEXT))),
+    InstanceStorageConfigs=_list(
+        object_schema(EbsVolumeConfig=object_schema(), FsxLustreConfig=object_schema(DnsName=_TEXT))
+    ),
 )
-_REQUEST = _object(
+_REQUEST = object_schema(
     ClusterName=_TEXT,
     ClusterArn=_TEXT,
     InstanceGroups={**_list(_GROUP), "minItems": 1},
-    VpcConfig=_object(Subnets=_list(_TEXT), SecurityGroupIds=_list(_TEXT)),
-    Orchestrator=_object(),
-    Tags=_list(_object(["Key", "Value"], Key=_TEXT, Value=_TEXT)),
+    VpcConfig=object_schema(Subnets=_list(_TEXT), SecurityGroupIds=_list(_TEXT)),
+    Orchestrator=object_schema(),
+    Tags=_list(object_schema(["Key", "Value"], Key=_TEXT, Value=_TEXT)),
 )
-_PARAMETERS = _object(
+_PARAMETERS = object_schema(
     ["controller_group"],
     controller_group=_TEXT,
     login_group={"type": ["string", "null"]},
-    worker_groups=_list(_object(["instance_group_name"], instance_group_name=_TEXT, partition_name=_TEXT)),
+    worker_groups=_list(object_schema(["instance_group_name"], instance_group_name=_TEXT, partition_name=_TEXT)),
     fsx_dns_name=_TEXT,
     fsx_mountname=_TEXT,
 )
@@ -92,13 +93,12 @@ def read_manual_files(paths: Sequence[Path]) -> ManualFiles:
     if "request" not in found:
         fix = "add cluster-config.json, or the output of `aws sagemaker describe-cluster`"
         raise HyperPodError("none of the files lists the instance groups", fix)
-    findings = [finding for document in found.values() for finding in document.findings]
+    findings = [*found["users"].findings] if "users" in found else []
+    env = found["env"].data if "env" in found else {}
     for kind, schema in (("request", _REQUEST), ("parameters", _PARAMETERS)):
         if kind in found:
-            found[kind] = replace(
-                found[kind], data=_expand(found[kind].data, found["env"].data if "env" in found else {})
-            )
-            findings += [found[kind].locate(problem.finding) for problem in schema_problems(found[kind].data, schema)]
+            found[kind] = replace(found[kind], data=_expand(found[kind].data, env))
+            findings += check_document(found[kind], schema)
     refuse_errors(findings)
     return ManualFiles(**found)
 
@@ -185,8 +185,8 @@ def check_pair(files: ManualFiles) -> Iterator[Finding]:
     misspelt = set()
     for key, name, role in named_groups(parameters):
         if name not in names:
-            misspelt.add(guess := closest(name, names))
-            fix = f"did you mean {guess!r}?" if guess else f"its groups are {', '.join(names)}"
+            misspelt.add(closest(name, names))
+            fix = suggestion(name, names, f"its groups are {', '.join(names)}")
             yield Finding.error(f"{request.source} has no group {name!r}", fix, parameters.where(key))
         elif name in roles:
             message = f"{name!r} is listed as a {role} group, and above as a {roles[name]} group, which counts"

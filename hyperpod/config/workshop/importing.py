@@ -152,10 +152,8 @@ def find_network(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
         ("subnet", "Subnets", "SUBNET_ID", "subnet"),
         ("security_group", "SecurityGroupIds", "SECURITY_GROUP", "sg"),
     ):
-        listed, where = (
-            files.request.data.get("VpcConfig", {}).get(field, []),
-            files.request.where(f"VpcConfig.{field}"),
-        )
+        listed = files.request.data.get("VpcConfig", {}).get(field, [])
+        where = files.request.where(f"VpcConfig.{field}")
         kept = [value for value in listed if value == files.env.data.get(variable)][:1] or listed[:1]
         if others := [value for value in listed if value not in kept]:
             notes.append(Finding.warning(f"dropped {', '.join(others)}: a cluster file names one {key}", where=where))
@@ -167,12 +165,11 @@ def find_network(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
 def _roles(files: ManualFiles, notes: list[Finding]) -> dict[str, str]:
     if files.parameters:
         return {name: role for _, name, role in reversed(list(named_groups(files.parameters)))}
+    names = [group["InstanceGroupName"] for group in files.groups]
     if files.managed:
         roles = {kind: role for role, kind in NODE_TYPES.items()}
-        return {
-            g["InstanceGroupName"]: roles[g.get("SlurmConfig", {}).get("NodeType", "Compute")] for g in files.groups
-        }
-    names = [group["InstanceGroupName"] for group in files.groups]
+        kinds = (group.get("SlurmConfig", {}).get("NodeType", "Compute") for group in files.groups)
+        return {name: roles[kind] for name, kind in zip(names, kinds, strict=True)}
     guessed = dict.fromkeys(names, "worker")
     logins = [name for name in names if "login" in name.lower()]
     single = [g["InstanceGroupName"] for g in files.groups if _count(g) == 1 and g["InstanceGroupName"] not in logins]
@@ -237,12 +234,8 @@ def _dropped(files: ManualFiles) -> Iterator[Finding]:
     places = [(request, "", request.data)]
     places += [(request, f"InstanceGroups[{index}].", group) for index, group in enumerate(files.groups)]
     places += [(files.parameters, "", files.parameters.data)] if files.parameters else []
-    lost = [
-        (doc, prefix + key)
-        for doc, prefix, data in places
-        for key in data
-        if data[key] and not _KNOWN_KEYS.fullmatch(key)
-    ]
+    given = ((doc, prefix, key) for doc, prefix, data in places for key in data if data[key])
+    lost = [(doc, prefix + key) for doc, prefix, key in given if not _KNOWN_KEYS.fullmatch(key)]
     for document, key in [*lost, *((request, key) for key in _lost_details(files))]:
         yield Finding.warning(f"dropped {key}: a cluster file has no such setting", where=document.where(key))
     if unused := [key for key in files.env.data if key not in _ENV_KEYS]:

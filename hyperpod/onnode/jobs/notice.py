@@ -96,9 +96,8 @@ def post(url: str, text: str) -> None:
 
     body = json.dumps({"text": html.escape(text, quote=False)}).encode()  # Slack reads <...> as a mention or link
     try:
-        urllib.request.urlopen(
-            urllib.request.Request(url, body, {"Content-Type": "application/json"}), timeout=20
-        ).close()
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+        urllib.request.urlopen(request, timeout=20).close()
     except urllib.error.HTTPError as error:
         kind = NotDelivered if error.code in (429, 500, 502, 503) else HyperPodError
         raise kind(f"the webhook answered {error.code}") from None

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.onnode.folders import private_folder
+from hyperpod.portable.batches import group_by
 from hyperpod.portable.slurm import ENDINGS, Slurm, SlurmJob
 
 VERSION = 1
@@ -87,10 +88,7 @@ def tasks_by_job(jobs: dict[str, dict[str, Any] | None], queued: Iterable[SlurmJ
 
 
 def _by_job(tasks: Iterable[SlurmJob]) -> dict[str, dict[str, SlurmJob]]:
-    found: dict[str, dict[str, SlurmJob]] = {}
-    for task in tasks:
-        found.setdefault(task.array, {})[task.id] = task
-    return found
+    return {job: {task.id: task for task in own} for job, own in group_by(tasks, lambda task: task.array).items()}
 
 
 def look_up(jobs: dict[str, dict[str, Any] | None]) -> dict[str, list[SlurmJob]]:

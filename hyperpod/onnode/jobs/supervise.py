@@ -80,9 +80,8 @@ class Attempt:
         ending = "CANCELLED"  # a program may answer SIGTERM by saving and exiting 0, but that is not done
         with suppress(SlurmError):
             ending = "TIMEOUT" if self._in_queue().reason == "TimeLimit" else ending
-        return self.note(
-            "failed", status=OUT_OF_TIME if ending == "TIMEOUT" else STOPPED, seconds=seconds, ending=ending
-        )
+        status = OUT_OF_TIME if ending == "TIMEOUT" else STOPPED
+        return self.note("failed", status=status, seconds=seconds, ending=ending)
 
     def _times_warned(self) -> int:
         if not (self.resume and self.restarts):

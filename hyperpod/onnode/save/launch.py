@@ -65,12 +65,8 @@ def require_mount(root: str) -> None:
 
 def publish(progress: SharedProgress) -> None:
     while True:
-        counts = {
-            "stage": progress.stage,
-            "files": progress.total_files or progress.files,
-            "size": progress.moved.value,
-        }
-        write_file(Path("progress.json"), json.dumps(counts))
+        counts = {"files": progress.total_files or progress.files, "size": progress.moved.value}
+        write_file(Path("progress.json"), json.dumps({"stage": progress.stage, **counts}))
         time.sleep(1)
 
 

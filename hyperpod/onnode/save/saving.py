@@ -99,10 +99,9 @@ def _save_path(worker: Worker, path: str, status: os.stat_result, listed: Object
             outcome = Outcome(path, ("saved",), size_of(status), own_fingerprint, own_etag)
         else:
             outcome = _send(worker, path, status, listed, own_etag)
-            if "sent" not in outcome.labels and fingerprint(current_status(worker.task.root, path)) != fingerprint(
-                status
-            ):
-                raise Changed  # for what was sent, the next pass checks this
+            was_sent = "sent" in outcome.labels  # and so is checked by the next pass
+            if not was_sent and fingerprint(current_status(worker.task.root, path)) != fingerprint(status):
+                raise Changed
     except Changed:
         outcome = Outcome(path, ("changing",))
     except OSError as error:
@@ -210,9 +209,8 @@ def save(task: Task, progress: SharedProgress) -> Counts:
             progress.begin("verifying" if number else "saving")
             journal.begin_pass()
             tally, pending = Tally(), []
-            for outcomes in workers.outcomes(
-                save_batch, _batches(task, _included(task, [""], tally), await_exports, journal)
-            ):
+            batches = _batches(task, _included(task, [""], tally), await_exports, journal)
+            for outcomes in workers.outcomes(save_batch, batches):
                 journal.remember(outcomes)
                 tally.add(outcomes)
                 replaced.add(o._replace(labels=("replaced",)) for o in outcomes if "replaced" in o.labels)

@@ -170,19 +170,13 @@ class Objects:
         return etag, digest
 
     def _in_parts(
-        self,
-        bucket: str,
-        key: str,
-        size: int,
-        headers: Mapping[str, str],
-        send: Callable[[dict[str, str], int, int], str],
+        self, bucket: str, key: str, size: int, headers: Mapping[str, str], send: Callable[..., str]
     ) -> Reply:
+        """`send(query, offset, size)` returns the ETag of that part."""
         started = self._s3("POST", bucket, key, query={"uploads": ""}, headers=headers)
         upload = {"uploadId": xml_fields(started.body.decode(errors="replace"))["UploadId"]}
         try:
-            etags = self._each_part(
-                parts_of(size), lambda number, *part: send({**upload, "partNumber": str(number)}, *part)
-            )
+            etags = self._each_part(parts_of(size), lambda n, *part: send({**upload, "partNumber": str(n)}, *part))
             parts = (f'<Part><PartNumber>{n}</PartNumber><ETag>"{e}"</ETag></Part>' for n, e in enumerate(etags, 1))
             body = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
             return self._s3("POST", bucket, key, query=upload, headers={"content-type": "application/xml"}, body=body)

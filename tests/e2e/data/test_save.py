@@ -235,8 +235,8 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
     sandbox.faults(scope="saving", link_stuck=["stuck*"], link_lag=2)
     shell("cd /fsx; mv results/moved dataset; for f in results/late results/stuck ubuntu/model; do echo 3 > $f; done")
     links = live_links(target)
-    assert data_save.unsaved_under(connection, links, ["/fsx/dataset"]) == {"/fsx/dataset": 1}
-    assert "  /fsx/ubuntu/model" in str(data_save.unsaved(connection, links))
+    assert data_save.unsaved(connection, links, "/fsx/dataset")["unsaved"].files == 1
+    assert "ubuntu/model" in data_save.unsaved(connection, links)["unsaved"].paths
 
     monkeypatch.setenv("HP_EXPORT_WAIT_SECONDS", "3")
     said = []
