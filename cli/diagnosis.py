@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from hyperpod.aws.session import guarded
 from hyperpod.diagnosis.node_logs import NodeLogs
 from hyperpod.doctor.cluster import TEST_IMAGE, check_cluster
 from hyperpod.doctor.workstation import check_workstation
@@ -70,4 +71,4 @@ def _checks(target: Target, local: bool, image: str) -> Iterator[Finding]:
     elif any(check.level == "error" and check.where == "credentials" for check in here):
         yield Finding("not run", "it takes credentials", where="cluster")
     else:
-        yield from check_cluster(target, image)
+        yield from guarded("cluster", lambda: check_cluster(target, image))

@@ -9,8 +9,9 @@ from hyperpod.access.connection import Connection
 from hyperpod.errors import UsageError, warn
 from hyperpod.nodes import table as library
 from hyperpod.nodes.node_setup import apply_setup, outdated_nodes
-from hyperpod.nodes.table import Restart, named, view_nodes
+from hyperpod.nodes.table import Restart, view_nodes
 from hyperpod.target import Target
+from hyperpod.wording import first_few
 
 from .options import DryRun, Force, Json, Yes, app, command, targeted
 from .output import confirm, print_json, print_table, say
@@ -60,7 +61,7 @@ def reboot(target: Target, nodes: Nodes, force: Force = False, yes: Yes = False,
 def _restart(target: Target, selectors: list[str], action: Restart, force: bool, yes: bool, dry_run: bool) -> None:
     view = view_nodes(target)
     chosen = library.plan_restart(view, selectors, action, force)
-    which = named([f"{node.label} ({node.instance_id})" for node in chosen])
+    which = first_few([f"{node.label} ({node.instance_id})" for node in chosen])
     if dry_run:
         print(f"Would {action} {which}")
         return
@@ -95,7 +96,7 @@ def resume(target: Target, nodes: Nodes, dry_run: DryRun = False) -> None:
 def _set_state(
     target: Target, rows: list[library.Row], state: Literal["DRAIN", "RESUME"], dry_run: bool, reason: str = ""
 ) -> None:
-    which = named([row.label for row in rows])
+    which = first_few([row.label for row in rows])
     if not rows:
         say(f"None of those nodes needs to {state.lower()}.")
     elif dry_run:
@@ -110,7 +111,7 @@ def apply(target: Target, dry_run: DryRun = False) -> None:
     """Bring running nodes up to the set-up that the last `hp up` uploaded. Jobs carry on. Example: hp nodes apply"""
     if dry_run:
         behind = outdated_nodes(target)
-        print(f"Would update {named(behind)}" if behind else "Every node that answered is up to date.")
+        print(f"Would update {first_few(behind)}" if behind else "Every node that answered is up to date.")
         return
     apply_setup(target, say)
     say("Every node is up to date.")

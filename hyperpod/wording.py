@@ -21,7 +21,7 @@ def count_text(count: int, noun: str = "file") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def first_few(names: Sequence[str], limit: int) -> str:
+def first_few(names: Sequence[str], limit: int = 8) -> str:
     """The start of a list, to go inside a sentence."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 

@@ -10,7 +10,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from hyperpod.errors import HyperPodError
@@ -37,11 +36,7 @@ def prepare(folder: Path, revisions: list[str], only_users: bool) -> None:
     if only_users:  # every other change waits until it is asked for
         wanted = current | {key: wanted[key] for key in USER_KEYS}
     ensure_file(folder / SETTINGS_FILE, json.dumps(wanted, indent=2))
-    _gather(folder, wanted["files"], download)
-
-
-def _gather(folder: Path, digests: dict[str, str], download: Callable[[str], bytes]) -> None:
-    for name, digest in digests.items():
+    for name, digest in wanted["files"].items():
         data = (INSTALLED / name).read_bytes() if (INSTALLED / name).exists() else b""
         if hashlib.sha256(data).hexdigest() != digest:
             data = download(name)

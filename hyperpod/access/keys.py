@@ -60,7 +60,8 @@ def _own_key() -> Key:
 def _agent_key(name: str) -> Key:
     for line in _openssh("ssh-add", "-L").splitlines():
         for public in public_keys(line):
-            if name in (line.removeprefix(public).strip(), _fingerprint(public)):
+            hashed = base64.b64encode(hashlib.sha256(base64.b64decode(public.split()[1])).digest()).decode()
+            if name in (line.removeprefix(public).strip(), f"SHA256:{hashed.rstrip('=')}"):
                 return _held_by_agent(public)
     raise HyperPodError(
         f"{name!r} is neither a key file nor a key in your SSH agent",
@@ -72,11 +73,6 @@ def _held_by_agent(public: str) -> Key:
     path = folder("keys") / f"{digest(public)}.pub"
     write_file(path, f"{public}\n")
     return Key(path, public)
-
-
-def _fingerprint(public: str) -> str:
-    hashed = hashlib.sha256(base64.b64decode(public.split()[1])).digest()
-    return f"SHA256:{base64.b64encode(hashed).decode().rstrip('=')}"
 
 
 def _read(path: Path) -> str:

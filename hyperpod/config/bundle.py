@@ -18,15 +18,15 @@ ALWAYS_SHARED = ("/images", "/results")  # `hp image` and jobs write there, link
 
 
 def bundle(cluster: Cluster) -> dict[str, bytes]:
-    """Every file that is known before anything is deployed, by its path under the scripts' prefix."""
+    """Every file that is known before anything is deployed, by its path under the scripts' prefix, in Unix form."""
     scripts = Path(str(files("hyperpod.lifecycle_scripts")))
-    found = {"on_create.sh": _read(scripts / "on_create.sh"), **portable.sources()}
+    found = {"on_create.sh": read_text(scripts / "on_create.sh").encode(), **portable.sources()}
     for path in sorted([*scripts.glob("*.py"), *scripts.glob("steps/*.py")]):
-        found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = _read(path)
+        found[f"lifecycle_scripts/{path.relative_to(scripts).as_posix()}"] = read_text(path).encode()
     for number, hook in enumerate(cluster.hooks):
-        found[_hook_file(number, hook)] = _read(hook.path)
+        found[_hook_file(number, hook)] = read_text(hook.path).encode()
     if cluster.ldap and cluster.ldap.ca_certificate:
-        found[LDAP_CERTIFICATE] = _read(cluster.ldap.ca_certificate)
+        found[LDAP_CERTIFICATE] = read_text(cluster.ldap.ca_certificate).encode()
     return found
 
 
@@ -94,11 +94,6 @@ def _shared_folders(cluster: Cluster) -> list[str]:
 def _hook_file(number: int, hook: Hook) -> str:
     """Numbered, since two hooks may share a name, and plain, since it becomes an S3 key."""
     return f"hooks/{number + 1:02}-{re.sub('[^A-Za-z0-9.-]', '_', hook.path.name)}"
-
-
-def _read(path: Path) -> bytes:
-    """A script as the node needs it, whatever editor saved it."""
-    return read_text(path).encode()
 
 
 def _digests(cluster: Cluster) -> dict[str, str]:

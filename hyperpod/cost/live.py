@@ -63,17 +63,16 @@ def _gateways(aws: Aws, subnet_id: str | None) -> Iterator[Item]:
             yield from (NAT_GATEWAY, ADDRESS)
 
 
-def _usd_per_hour(aws: Aws, resource: Resource) -> float | None:
-    cluster = find_cluster(aws, resource.id) if resource.kind == "cluster" else None
-    return price(aws, list(cluster_items(cluster)) if cluster else resource_items(resource)).usd_per_hour
-
-
 Priced = list[tuple[Resource, float | None]]  # dollars an hour, if known
 
 
 def price_all(aws: Aws, resources: Sequence[Resource]) -> Priced:
+    def priced(resource: Resource) -> tuple[Resource, float | None]:
+        cluster = find_cluster(aws, resource.id) if resource.kind == "cluster" else None
+        return resource, price(aws, list(cluster_items(cluster)) if cluster else resource_items(resource)).usd_per_hour
+
     with ThreadPoolExecutor(8) as pool:
-        return list(zip(resources, pool.map(lambda resource: _usd_per_hour(aws, resource), resources), strict=True))
+        return list(pool.map(priced, resources))
 
 
 def total(priced: Priced, denied: Sequence[str]) -> str:

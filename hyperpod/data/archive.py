@@ -4,6 +4,8 @@ It is read once for its names, so that a bad or truncated archive is refused bef
 tar's members are read by offset, many at once, and a compressed one's in a second pass from the front.
 """
 
+import bz2
+import gzip
 import io
 import lzma
 import os
@@ -35,9 +37,6 @@ _DAMAGE = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError, zstd
 
 def _decompressed(file: io.BufferedReader) -> Any:
     """By content, not by name: browsers unzip a download and leave it called .tar.gz."""
-    import bz2
-    import gzip
-
     start = file.peek(10)
     if start.startswith(b"\x1f\x8b"):
         return gzip.open(file)

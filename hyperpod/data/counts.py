@@ -34,12 +34,7 @@ class LinkStatus(NamedTuple):
     counts: FileCounts
 
 
-class DataStatus(NamedTuple):
-    links: list[LinkStatus]
-    space: Space | None
-
-
-def data_status(target: Target, text: str | None = None) -> DataStatus:
+def data_status(target: Target, text: str | None = None) -> tuple[list[LinkStatus], Space | None]:
     storage, s3 = find_storage(target), S3(target.aws)
     path = cluster_path(text or "/")
     layers = layers_in(storage.links, path)
@@ -53,7 +48,7 @@ def data_status(target: Target, text: str | None = None) -> DataStatus:
         objects = objects_at(s3, root, layer)
         files = lustre.list_files(root) if lustre else None
         statuses.append(LinkStatus(root, layer.link, count_states(objects, files)))
-    return DataStatus(statuses, lustre.space(statuses[0].link.path)[0] if lustre else None)
+    return statuses, lustre.space(statuses[0].link.path)[0] if lustre else None
 
 
 def layer_root(path: str, layer: Layer) -> str:

@@ -47,8 +47,7 @@ class Lustre:
 
     def altered(self, files: Iterable[Expected], uid: int, count_gone: bool) -> Iterator[str]:
         for batch in batched(files, BATCH):
-            reply = self._within(3600).call(on_node.altered, batch, uid)
-            yield from (batch[index].path for index in reply["changed"] + (reply["gone"] if count_gone else []))
+            yield from (batch[i].path for i in self._within(3600).call(on_node.altered, batch, uid, count_gone))
 
     def differing(self, files: Sequence[Expected], uid: int, wait: float) -> list[Expected]:
         return [files[index] for index in self._within(3600).call(on_node.differing, files, uid, wait)]

@@ -1,7 +1,6 @@
 """Loading files from S3 into Lustre before a job needs them. Left alone, each loads at its first read."""
 
 import time
-from typing import NamedTuple
 
 from hyperpod.data.counts import Tally, layer_root, objects_at, tally
 from hyperpod.data.lustre import Lustre
@@ -18,12 +17,8 @@ from hyperpod.wording import amount_text, count_text, indented, size_text
 _GRACE = 30  # seconds for a node's answer when the deadline is near
 
 
-class Warmed(NamedTuple):
-    loaded: Tally
-    already: Tally
-
-
-def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Progress) -> Warmed:
+def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Progress) -> tuple[Tally, Tally]:
+    """What is loaded now, and what was before."""
     deadline = time.monotonic() + seconds
     path, storage = cluster_path(text), find_storage(target)
     if not storage.running:
@@ -44,7 +39,7 @@ def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Pro
         )
     if not dry_run:
         _load(lustre, cold, deadline, progress)
-    return Warmed(tally(cold), tally([file for file in files if file.loaded]))
+    return tally(cold), tally([file for file in files if file.loaded])
 
 
 def _visible(

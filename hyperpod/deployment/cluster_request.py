@@ -4,7 +4,7 @@
 import copy
 import re
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import UNDER_WAY, LiveCluster, is_paused, watch
@@ -110,19 +110,17 @@ def _settled(deployment: Deployment, say: Say) -> LiveCluster | None:
     return next(found for _, found in watch(deployment.cluster, say) if not found or found.status not in UNDER_WAY)
 
 
-class Requested(NamedTuple):
-    arn: str
-    earlier_failure: str = ""  # the FailureMessage from before this request, which AWS may go on showing
+def request_cluster(deployment: Deployment, wanted: WantedCluster, say: Say, new_layout: bool) -> tuple[str, str]:
+    """Create, adopt or update the cluster, and return as soon as AWS has the request.
 
-
-def request_cluster(deployment: Deployment, wanted: WantedCluster, say: Say, new_layout: bool = False) -> Requested:
-    """Create, adopt or update the cluster, and return as soon as AWS has the request."""
+    Returns its ARN, and the FailureMessage from before the request, which AWS may go on showing.
+    """
     cluster = _settled(deployment, say)
     if cluster is None or cluster.status != "InService":
         delete_kinds(deployment, ["cluster"], say)  # a failed cluster holds its name
         arn = _create(deployment, wanted.request)
         note_cluster(deployment, arn, "requested")
-        return Requested(arn)
+        return arn, ""
     note_cluster(deployment, cluster.arn, "ready")
     wanted = _in_force(deployment, cluster, wanted)
     if smaller := shrinking(cluster, wanted.counts):
@@ -133,7 +131,7 @@ def request_cluster(deployment: Deployment, wanted: WantedCluster, say: Say, new
         for _ in ticks(10 if new_layout else 30):  # a read just after a write may be stale
             if (now := deployment.cluster()) is None or now[:-1] != cluster[:-1]:
                 break
-    return Requested(cluster.arn, cluster.failure)
+    return cluster.arn, cluster.failure
 
 
 def retag(aws: Aws, arn: str, old: Request, new: Request) -> None:

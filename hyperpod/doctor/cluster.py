@@ -28,11 +28,7 @@ Report = Mapping[str, Any]  # probe.py's
 Judge = Callable[[Node, Report], Iterable[str]]
 
 
-def check_cluster(target: Target, image: str = TEST_IMAGE) -> Iterator[Finding]:
-    return guarded("cluster", lambda: _check_cluster(target, image))
-
-
-def _check_cluster(target: Target, image: str) -> Iterator[Finding]:
+def check_cluster(target: Target, image: str) -> Iterator[Finding]:
     view = view_nodes(target)
     yield from judge_hyperpod(view)
     try:

@@ -30,18 +30,13 @@ def install_commands(installer: str, processor: str) -> dict[str, str]:
 
 
 def check_workstation(target: Target) -> Iterator[Finding]:
-    yield from _check_programs(needs_pulumi=target.file is not None)
-    yield from guarded("credentials", lambda: [_check_credentials(target)])
-
-
-def _check_programs(needs_pulumi: bool) -> Iterator[Finding]:
     installer = "brew" if platform.system() == "Darwin" else "apt-get" if shutil.which("apt-get") else "dnf"
     install = install_commands(installer, platform.machine())
     if version := _version("pulumi", "version"):
         yield Finding("ok", version, where="pulumi")
     else:
         detail = "not installed; `hp up` and `hp down` need it"
-        yield Finding("error" if needs_pulumi else "warning", detail, install["pulumi"], "pulumi")
+        yield Finding("error" if target.file else "warning", detail, install["pulumi"], "pulumi")
     yield check_ssh(_version("ssh", "-V"), install["ssh"])
     try:
         version = _version(ssm.find_plugin(), "--version")
@@ -51,6 +46,7 @@ def _check_programs(needs_pulumi: bool) -> Iterator[Finding]:
         yield Finding("ok", version, where="ssm plugin")
     else:
         yield Finding("error", f"{ssm.PLUGIN} is not installed, or does not start", install["plugin"], "ssm plugin")
+    yield from guarded("credentials", lambda: [_check_credentials(target)])
 
 
 def check_ssh(version: str, install: str) -> Finding:

@@ -35,14 +35,10 @@ class Store(NamedTuple):
     def named(self, name: str) -> Image | None:
         return next((image for image in self.images if name in (image.name, f"{image.name}.sqsh", image.path)), None)
 
-    def copy_of(self, reference: Reference) -> Image | None:
-        copies = (image for image in self.images if image.reference == str(reference))
-        return max(copies, key=lambda image: image.modified, default=None)
-
     def name_for(self, reference: Reference) -> str:
         """Two registries may each have a `pytorch:latest`."""
-        if copy := self.copy_of(reference):
-            return copy.name
+        if copies := [image for image in self.images if image.reference == str(reference)]:
+            return max(copies, key=lambda image: image.modified).name
         suffix = "-" + hashlib.sha256(str(reference).encode()).hexdigest()[:6]
         return reference.short_name + (suffix if self.named(reference.short_name) else "")
 

@@ -1,13 +1,14 @@
 """Mistakes in a description that can be seen without a cluster, however it was made: flags, file or Python."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from hyperpod.errors import UsageError
 from hyperpod.jobs import directives
 from hyperpod.jobs.quoting import PLACEHOLDER
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Sweep
 from hyperpod.names import NOTICE_JOB
+from hyperpod.portable.batches import as_list
 from hyperpod.wording import closest
 
 MOST_CONFIGURATIONS = 10_000  # Slurm's default MaxJobCount; and each task rewrites the whole ledger
@@ -33,9 +34,8 @@ def _check_labels(work: JobSpec | Pipeline) -> None:
         raise UsageError("notify takes a webhook's URL, the name of a secret that holds one, or an SNS topic's ARN")
 
 
-def _texts(spec: JobSpec) -> Iterator[str]:
-    yield from [spec.command] if isinstance(spec.command, str) else spec.command
-    yield from (*spec.env.values(), spec.setup or "")
+def _texts(spec: JobSpec) -> list[str]:
+    return [*as_list(spec.command), *spec.env.values(), spec.setup or ""]
 
 
 def check_job(spec: JobSpec) -> None:

@@ -15,7 +15,7 @@ from hyperpod.jobs.plan import sweep_folder
 from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
 from hyperpod.jobs.submission import Planner, read_survey, store_secret
 from hyperpod.jobs.survey import Survey
-from hyperpod.onnode.jobs import requests
+from hyperpod.onnode.jobs import ledger, requests
 from hyperpod.onnode.jobs import secrets as stored
 from hyperpod.portable.slurm import SlurmNode
 from hyperpod.target import Target
@@ -60,7 +60,7 @@ class JobClient:
 
     def ledger(self, sweep: Sweep) -> list[Configuration]:
         root = sweep_folder(sweep, self.survey())
-        entries = self.connection.call(requests.read_ledger, folder=root)["configurations"]
+        entries = self.connection.call(ledger.current, root)["configurations"]
         return [Configuration(**entry | {"folder": f"{root}/{entry['folder']}"}) for entry in entries]
 
     def jobs(self, last: int = 20, everyone: bool = False) -> list[JobStatus]:

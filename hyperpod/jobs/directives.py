@@ -3,7 +3,6 @@
 import math
 import re
 import shlex
-from collections.abc import Iterable
 
 from hyperpod.errors import UsageError
 from hyperpod.jobs.spec import JobSpec, Script
@@ -64,11 +63,11 @@ def of_spec(spec: JobSpec) -> Directives:
     found = of_script(spec.script) if spec.script else {}
     for option in spec.sbatch:
         found |= _parse(option, "--sbatch")
+    replaced = ["mem-per-cpu", "mem-per-gpu"] if spec.memory else []
     if spec.gpus is not None or spec.gpu_type:
         others = [item for item in (found.pop("gres", None) or "").split(",") if item and not parse_gpus(item)[0]]
-        found = _without(found, GPU_OPTIONS) | ({"gres": ",".join(others)} if others else {})
-    if spec.memory:
-        found = _without(found, ("mem-per-cpu", "mem-per-gpu"))
+        found |= {"gres": ",".join(others)} if others else {}
+        replaced += GPU_OPTIONS
     if spec.exclusive:
         found["exclusive"] = None
     own = {
@@ -78,11 +77,8 @@ def of_spec(spec: JobSpec) -> Directives:
         "partition": spec.partition,
         "time": spec.time and format_duration(seconds(spec.time)),
     }
-    return found | {name: str(value) for name, value in own.items() if value}
-
-
-def _without(directives: Directives, names: Iterable[str]) -> Directives:
-    return {name: value for name, value in directives.items() if name not in names}
+    kept = {name: value for name, value in found.items() if name not in replaced}
+    return kept | {name: str(value) for name, value in own.items() if value}
 
 
 def count(directives: Directives, name: str, default: int = 0) -> int:

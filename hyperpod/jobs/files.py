@@ -13,6 +13,7 @@ from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs.checks import MOST_CONFIGURATIONS
 from hyperpod.jobs.render import launchers
 from hyperpod.jobs.spec import Container, JobSpec, Pipeline, Script, Sweep
+from hyperpod.portable.batches import as_list
 from hyperpod.yamlfile.text import read_text
 
 Keys = Mapping[str, Any]
@@ -62,16 +63,12 @@ def merged(base: Keys, over: Keys | None) -> dict[str, Any]:
     """Variables and secrets add up; any other key is replaced."""
     over = over or {}
     added = {"env": {**base.get("env", {}), **over.get("env", {})}}
-    secrets = dict.fromkeys([*_as_list(base.get("secrets", ())), *_as_list(over.get("secrets", ()))])
+    secrets = dict.fromkeys([*as_list(base.get("secrets", ())), *as_list(over.get("secrets", ()))])
     return {**base, **over, **added, "secrets": list(secrets)}
 
 
-def _as_list(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)
-
-
 def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
-    given: dict[str, Any] = {key: tuple(_as_list(value)) if key in _LISTS else value for key, value in keys.items()}
+    given: dict[str, Any] = {key: tuple(as_list(value)) if key in _LISTS else value for key, value in keys.items()}
     if "command" in given and ("script" in given or "args" in given):
         raise UsageError("a job has a command, or a script with args, but not both")
     if "script" in given:
@@ -115,7 +112,7 @@ def load_job(path: str | Path, overrides: Keys | None = None, read_remote: ReadR
 
 def grid(**axes: Any) -> list[dict[str, str]]:
     """Every combination: grid(lr=["1e-3", "1e-4"], seed=range(3))"""
-    choices = [_as_list(values) for values in axes.values()]
+    choices = [as_list(values) for values in axes.values()]
     if (size := math.prod(map(len, choices))) > MOST_CONFIGURATIONS:
         raise UsageError(f"the grid has {size:,} configurations, and a sweep takes {MOST_CONFIGURATIONS:,}")
     return [dict(zip(axes, map(str, values), strict=True)) for values in itertools.product(*choices)]

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 from typing import Any
 
 from hyperpod.errors import HyperPodError, UsageError
@@ -66,16 +67,12 @@ def webhook_secret(notify: str | None) -> str | None:
 
 def job_name(spec: JobSpec) -> str:
     if spec.script:
-        default = directives.of_script(spec.script).get("job-name") or _stem(spec.script.name)
+        default = directives.of_script(spec.script).get("job-name") or PurePosixPath(spec.script.name).stem
     else:
         words = spec.command.split() if isinstance(spec.command, str) else spec.command
         programs = [word for word in words if re.fullmatch(r"[\w./-]+\.(py|sh)", word)]
-        default = slug(_stem((*programs, *words, "")[0]))
+        default = slug(PurePosixPath((*programs, *words, "")[0]).stem)
     return full_name(spec.tag, spec.name or default)
-
-
-def _stem(path: str) -> str:
-    return posixpath.splitext(posixpath.basename(path))[0]
 
 
 def _lasting_folder(name: str, survey: Survey) -> str:

@@ -75,22 +75,10 @@ def choose_nodes(
         work = list(dict.fromkeys(occupancy.busy[node.instance_id] for node in busy))
         raise HyperPodError(
             f"{group[0].group} cannot shrink to {keep}: {len(busy)} of its {len(group)} nodes "
-            f"{'is' if len(busy) == 1 else 'are'} busy with {first_few(work, 5)}",
+            f"{'is' if len(busy) == 1 else 'are'} busy with {first_few(work)}",
             f"wait for that work or cancel it, or keep {len(busy)}; {_FORCE}",
         )
     return chosen
-
-
-def drain(target: Target, nodes: Iterable[Node], occupancy: Occupancy) -> None:
-    """A node that someone else has drained keeps their reason."""
-    states = filter(None, (occupancy.slurm.get(node.hostname) for node in nodes))
-    _slurm(target).set_state([state.name for state in states if not state.is_leaving], "DRAIN", DRAIN_REASON)
-
-
-def evict(target: Target, nodes: Iterable[Node], occupancy: Occupancy) -> None:
-    """Slurm then ends their jobs at once and requeues those that allow it, instead of waiting for a time-out."""
-    names = [node.hostname for node in nodes if node.instance_id in occupancy.busy and node.hostname in occupancy.slurm]
-    _slurm(target).set_state(names, "DOWN", DRAIN_REASON)
 
 
 def undrain(target: Target, nodes: Iterable[Node]) -> None:
@@ -157,7 +145,9 @@ def release_idle_nodes(target: Target, counts: Mapping[str, int], say: Say, forc
             occupancy = read_occupancy(target, nodes, force)
             if not force and any(node.instance_id in occupancy.busy for node in nodes):
                 continue
-            evict(target, nodes, occupancy)
+            # Slurm then ends their jobs at once and requeues those that allow it, instead of waiting for a time-out.
+            busy = {node.hostname for node in nodes if node.instance_id in occupancy.busy}
+            _slurm(target).set_state(busy.intersection(occupancy.slurm), "DOWN", DRAIN_REASON)
             say(f"Removing {describe_nodes(nodes)}")
             failed = _remove(target, nodes, counts, staying, say)
         if not failed:
@@ -175,7 +165,7 @@ def release_idle_nodes(target: Target, counts: Mapping[str, int], say: Say, forc
 
 
 def describe_nodes(nodes: Sequence[Node]) -> str:
-    return f"{count_text(len(nodes), 'node')}: {first_few([node.hostname or node.instance_id for node in nodes], 5)}"
+    return f"{count_text(len(nodes), 'node')}: {first_few([node.hostname or node.instance_id for node in nodes])}"
 
 
 @contextmanager
@@ -183,7 +173,9 @@ def _drained(target: Target, nodes: list[Node], occupancy: Occupancy) -> Iterato
     """Whatever is still in the yielded set at the end goes back to work, however the block ends."""
     staying = set(nodes)
     try:
-        drain(target, nodes, occupancy)
+        states = filter(None, (occupancy.slurm.get(node.hostname) for node in nodes))
+        in_service = [state.name for state in states if not state.is_leaving]  # the others keep their reason
+        _slurm(target).set_state(in_service, "DRAIN", DRAIN_REASON)
         yield staying
     finally:
         if staying and occupancy.slurm:

@@ -14,8 +14,6 @@ from hyperpod.names import INSTALLED
 from hyperpod.target import Target
 from hyperpod.wording import first_few
 
-SHOWN = 5  # nodes named in one message
-
 Status = Mapping[str, Any]  # a node's status.json; empty when our scripts never ran there
 Statuses = Mapping[Node, Status | None]
 Wanted = Mapping[str, Any]  # plain JSON, since Pulumi keeps it
@@ -94,7 +92,7 @@ def _silence(statuses: Statuses) -> HyperPodError | None:
 
 
 def _named(nodes: Sequence[Node]) -> str:
-    return first_few([node.label for node in nodes], SHOWN)
+    return first_few([node.label for node in nodes])
 
 
 def _failure(failed: Sequence[NodeResult]) -> HyperPodError:

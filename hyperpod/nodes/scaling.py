@@ -93,8 +93,9 @@ def plan_resume(target: Target) -> Resize:
 
 def carry_out(target: Target, plan: Resize, say: Say, force: bool = False) -> None:
     """The file and the record of a pause change before any wait, so that Ctrl-C leaves them true."""
-    live, before = plan.live, _count_in_file(target, plan)
-    if plan.edit:
+    live, before = plan.live, None
+    if plan.edit and target.config:  # in this order: a mistake in the file must not stop a pause
+        before = next((group.name, group.count) for group in target.config.groups if group.name == plan.edit[0])
         _write_count(target, *plan.edit)
     if live is None:
         return
@@ -159,12 +160,6 @@ def _record_pause(target: Target, arn: str, old: str | None, new: str | None) ->
         target.aws.client("sagemaker").delete_tags(ResourceArn=arn, TagKeys=[PAUSED_TAG])
     elif new is not None and new != old:
         target.aws.client("sagemaker").add_tags(ResourceArn=arn, Tags=[{"Key": PAUSED_TAG, "Value": new}])
-
-
-def _count_in_file(target: Target, plan: Resize) -> tuple[str, int] | None:
-    if not (plan.edit and target.config):  # in this order: a mistake in the file must not stop a pause
-        return None
-    return next((group.name, group.count) for group in target.config.groups if group.name == plan.edit[0])
 
 
 def _edited_file(target: Target, group: str, count: int) -> bytes:

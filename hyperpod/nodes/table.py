@@ -17,7 +17,6 @@ Restart = Literal["replace", "reboot"]
 COLUMNS = ("node", "hostname", "instance", "status", "slurm", "jobs")
 _BATCH = 25  # the most that one call takes
 _OUT_OF_SERVICE = ("drain", "down", "fail")
-_SHOWN = 8
 
 
 class Row(NamedTuple):
@@ -90,13 +89,11 @@ def join(nodes: Sequence[Node], known: Sequence[SlurmNode], queue: Sequence[Slur
     return rows + [Row(None, node, tuple(jobs[node.name])) for node in known if node.name not in listed]
 
 
-def named(labels: Sequence[str]) -> str:
-    return first_few(labels, _SHOWN)
-
-
 def grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Each text once, with the nodes that it is true of."""
-    return {text: named([label for _, label in same]) for text, same in group_by(pairs, lambda pair: pair[0]).items()}
+    return {
+        text: first_few([label for _, label in same]) for text, same in group_by(pairs, lambda pair: pair[0]).items()
+    }
 
 
 def plan_restart(view: NodeTable, selectors: Sequence[str], action: Restart, force: bool) -> list[Node]:
@@ -118,7 +115,7 @@ def plan_restart(view: NodeTable, selectors: Sequence[str], action: Restart, for
     if busy := [row for row in rows if row.jobs]:
         jobs = list(dict.fromkeys(f"job {job.id} of {job.user}" for row in busy for job in row.jobs))
         raise HyperPodError(
-            f"{named([row.label for row in busy])} would lose {named(jobs)}",
+            f"{first_few([row.label for row in busy])} would lose {first_few(jobs)}",
             "run `hp nodes drain` and wait for the work to end, or pass --force",
         )
     return nodes

@@ -208,7 +208,8 @@ def ask_size(request: dict[str, Any]) -> int | None:
         return None
 
 
-def import_image(request: dict[str, Any]) -> None:
+def import_image(as_json: str) -> None:
+    request = json.loads(as_json)
     if not shutil.which("enroot"):
         raise HyperPodError(f"{platform.node()} has no enroot, so it cannot import or run images")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

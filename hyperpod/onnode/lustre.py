@@ -96,15 +96,14 @@ def differing(entries: Sequence[Expected], uid: int, wait: float) -> list[int]:
     return left
 
 
-def altered(entries: Sequence[Expected], uid: int) -> dict[str, list[int]]:
-    """Which entries have gone, and which were changed here. Only Lustre's flags show a change that keeps the size."""
+def altered(entries: Sequence[Expected], uid: int, count_gone: bool) -> list[int]:
+    """Which entries were changed here. Only Lustre's flags show a change that keeps the size."""
     changed = set(differing(entries, uid, 0))
-    gone = {index for index in changed if not status_of(entries[index][0])}
     kept = [index for index, entry in enumerate(entries) if index not in changed and entry[2]]
     files = in_batches(lambda some: [i for i in some if not os.path.islink(entries[i][0])], kept)
     flags = in_batches(hsm_flags, [entries[index][0] for index in files])
     changed.update(index for place, index in enumerate(files) if not is_archived(flags[place]))
-    return {"gone": sorted(gone), "changed": sorted(changed - gone)}
+    return [index for index in sorted(changed) if count_gone or status_of(entries[index][0])]
 
 
 def restore(paths: list[str]) -> None:

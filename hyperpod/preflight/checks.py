@@ -41,24 +41,19 @@ def preflight(aws: Aws, cluster: Cluster, zone: str | None = None, paused: bool 
     for index, link in enumerate(cluster.fsx.links):
         if link.s3:
             checks[f"the bucket of link {link.path}"] = partial(storage.check_linked_bucket, index, link)
-    account = Account(aws, cluster, zone)
+    runs = map(partial(_run, Account(aws, cluster, zone)), checks, checks.values())
     with ThreadPoolExecutor(len(checks)) as pool:
-        return [finding for found in pool.map(partial(_run, account), checks, checks.values()) for finding in found]
+        return [finding for found in pool.map(list[Finding], runs) for finding in found]
 
 
-def _run(account: Account, subject: str, check: Check) -> list[Finding]:
-    found: list[Finding] = []
+def _run(account: Account, subject: str, check: Check) -> Iterator[Finding]:
     try:
-        for finding in check(account):
-            found.append(finding)  # one at a time, to keep those that come before a failure
-    except FindingsError as error:
-        found += error.findings
+        yield from check(account)
     except HyperPodError as error:
-        found.append(as_finding(error))
+        yield from error.findings if isinstance(error, FindingsError) else [as_finding(error)]
     except Exception as error:
         known = explain_or_raise(error)
-        found.append(Finding("not run", f"the check of {subject}: {known.message}", known.fix))
-    return found
+        yield Finding("not run", f"the check of {subject}: {known.message}", known.fix)
 
 
 def check_training_plans(account: Account) -> Iterator[Finding]:

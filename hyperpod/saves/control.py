@@ -32,14 +32,14 @@ NOUNS = {"list": "listing FSx", "save": "the save", "restore": "the restore"}
 
 def unsaved(connection: Connection, links: Iterable[LiveLink], path: str = MOUNT) -> Counts:
     """What exists only on FSx, in that folder."""
-    return _run(connection, quiet, action="list", links=_describe(links), folders=[_folder(path)])
+    return _run(connection, quiet, action="list", links=links, folders=[_folder(path)])
 
 
 def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> str:
     """Wait for exports, save the rest and verify it. Raises unless all is safe; calling it again goes on from there."""
     links, patience = list(links), _patience()
     stamp = f"{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}-{uuid.uuid4().hex[:4]}"
-    task = {"action": "save", "bucket": bucket, "stamp": stamp, "links": _describe(links)}
+    task: dict[str, Any] = {"action": "save", "bucket": bucket, "stamp": stamp, "links": links}
     say(f"Saving what exists only on FSx to s3://{bucket}")
     counts = require_safe(_run(connection, say, **task, patience=patience))
     file_system = find_storage(connection.target).file_system if any(link.export for link in links) else None
@@ -69,11 +69,8 @@ def _folder(path: str) -> str:
     return f"{path.removeprefix(MOUNT).strip('/')}/".lstrip("/")
 
 
-def _describe(links: Iterable[LiveLink]) -> list[tuple[str, str, str, bool]]:
-    return [(_folder(link.path), *S3Url.of(link.url), link.export) for link in links]
-
-
-def _run(connection: Connection, say: Say, **task: Any) -> Counts:
+def _run(connection: Connection, say: Say, links: Iterable[LiveLink] = (), **task: Any) -> Counts:
+    task["links"] = [(_folder(link.path), *S3Url.of(link.url), link.export) for link in links]
     task |= {"root": MOUNT, "region": connection.target.region}
     ask = partial(Runtime(connection, sudo=True, timeout=REPLY_SECONDS).call, launch.follow, uuid.uuid4().hex, task)
     connection.ssh_options()  # a controller that was never reached is not worth waiting for

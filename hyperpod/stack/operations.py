@@ -25,11 +25,6 @@ class State:
     resources: list[dict[str, Any]]
     interrupted: bool  # some operation began and was never heard of again
 
-    @property
-    def deployment(self) -> Deployment | None:
-        claims = (resource for resource in self.resources if resource["type"] == _CLAIM)
-        return next((Deployment(**claim["inputs"]["deployment"]) for claim in claims), None)
-
     def strays(self, inventory: Inventory) -> list[Resource]:
         """What AWS has and the state lacks, or AWS is still deleting. The cluster's resource sees to the cluster."""
         known = {resource.get("id") for resource in self.resources}
@@ -57,30 +52,6 @@ def read_state(pulumi: Pulumi) -> State:
     return State(stored.get("resources") or [], bool(stored.get("pending_operations")))
 
 
-def deployment_of(state: State, pulumi: Pulumi) -> Deployment | None:
-    deployment = state.deployment
-    return deployment and replace(deployment, profile=pulumi.profile or deployment.profile)
-
-
-def refuse_another_run(pulumi: Pulumi, state: State) -> None:
-    """Pulumi has no command that asks whether a stack is locked; this is the cheapest that takes the lock."""
-    pulumi.operate("refresh", "--target", next(r["urn"] for r in state.resources if r["type"] == _CLAIM))
-
-
-def recover(pulumi: Pulumi, state: State, say: Say) -> None:
-    deployment = deployment_of(state, pulumi)
-    if deployment is None:
-        return
-    inventory = deployment.inventory()
-    stale = state.interrupted or state.has_vanished(inventory) or state.overstates_fsx(inventory)
-    if not (stale or state.strays(inventory)):
-        return
-    refuse_another_run(pulumi, state)  # what that one is creating would look like a stray
-    say("Putting Pulumi's state right after a run that did not finish")
-    delete_resources(deployment, read_state(pulumi).strays(deployment.inventory()), say)
-    pulumi.operate("refresh", "--clear-pending-creates")
-
-
 @dataclass(frozen=True)
 class Stack:
     file: Path
@@ -94,15 +65,30 @@ class Stack:
 
     @property
     def deployment(self) -> Deployment | None:
-        return deployment_of(self.state, self.pulumi)
+        claims = (Deployment(**r["inputs"]["deployment"]) for r in self.state.resources if r["type"] == _CLAIM)
+        return next((replace(claim, profile=self.pulumi.profile or claim.profile) for claim in claims), None)
 
     @property
     def profile(self) -> str | None:
         """The one asked for, else the one that the stack was made with."""
         return (self.deployment.profile or None) if self.deployment else self.pulumi.profile
 
+    def _refuse_another_run(self) -> None:
+        """Pulumi has no command that asks whether a stack is locked; this is the cheapest that takes the lock."""
+        self.pulumi.operate("refresh", "--target", next(r["urn"] for r in self.state.resources if r["type"] == _CLAIM))
+
+    def _recover(self, deployment: Deployment, say: Say) -> None:
+        inventory, state = deployment.inventory(), self.state
+        stale = state.interrupted or state.has_vanished(inventory) or state.overstates_fsx(inventory)
+        if stale or state.strays(inventory):
+            self._refuse_another_run()  # what that one is creating would look like a stray
+            say("Putting Pulumi's state right after a run that did not finish")
+            delete_resources(deployment, read_state(self.pulumi).strays(deployment.inventory()), say)
+            self.pulumi.operate("refresh", "--clear-pending-creates")
+
     def up(self, say: Say, with_cost: bool) -> None:
-        recover(self.pulumi, self.state, say)
+        if self.deployment:
+            self._recover(self.deployment, say)
         self.pulumi.operate("up", on_event=EventReporter(say, with_cost))
 
     def check_identity(self) -> None:
@@ -117,9 +103,9 @@ class Stack:
     def down(self, say: Say, permits: teardown.Permits) -> None:
         if deployment := self.deployment:
             if self.state.interrupted:
-                refuse_another_run(self.pulumi, self.state)
+                self._refuse_another_run()
             teardown.make_deletable(deployment, say, permits)
-            recover(self.pulumi, self.state, say)
+            self._recover(deployment, say)
         self.pulumi.operate("destroy", on_event=EventReporter(say))
 
 

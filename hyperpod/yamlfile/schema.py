@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from hyperpod.errors import Finding
-from hyperpod.portable.batches import group_by
+from hyperpod.portable.batches import as_list, group_by
 from hyperpod.wording import closest, suggestion
 from hyperpod.yamlfile.tree import Key, Schema, key_name
 
@@ -99,7 +99,7 @@ def _nearest_branch(error: ValidationError, key: Key) -> Iterator[Problem]:
         for inner in min(meant, key=len):
             yield from _problems(inner)
     else:
-        kinds = [kind for inner in wrong_kind for kind in _as_list(inner.validator_value)]
+        kinds = [kind for inner in wrong_kind for kind in as_list(inner.validator_value)]
         yield _value_problem(key, error.instance, *_wrong_kind(error.instance, kinds))
 
 
@@ -108,7 +108,7 @@ def _requirement(error: ValidationError) -> tuple[str, str]:
     wanted: Any = error.validator_value
     advice = schema.get("x-fix", "") if isinstance(schema, Mapping) else ""
     if error.validator == "type":
-        return _wrong_kind(error.instance, _as_list(wanted))
+        return _wrong_kind(error.instance, as_list(wanted))
     if error.validator == "enum":
         choices = [str(choice) for choice in wanted]
         fix = suggestion(str(error.instance), choices if isinstance(wanted[0], str) else (), advice or "choose one")
@@ -157,7 +157,3 @@ def _show(value: Any) -> str:
         return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
     shown = "empty" if value is None else repr(value)
     return shown if len(shown) <= 70 else f"{shown[:66]}..."
-
-
-def _as_list(kinds: Any) -> list[str]:
-    return [kinds] if isinstance(kinds, str) else list(kinds)

@@ -37,14 +37,17 @@ def start_accounting(node: Node) -> None:
         return node.say("HyperPod runs accounting")
     if not endpoint:
         start("mariadb")
-    sql = partial(_remote_sql, node.settings) if endpoint else _local_sql
+    sql = partial(_sql, node.settings)
     # slurmdbd gets a user of its own, so that RDS can rotate the master password whenever it likes.
-    password = hide(_own_password())
+    current = values(read_file(DBD_CONF))
+    password = hide(current["storagepass"] if current.get("storageuser") == DATABASE_USER else secrets.token_hex(24))
     wait_for("the accounting database", lambda: sql(grants("%" if endpoint else "localhost", password)))
     template = read_file(SLURM_ETC / "slurmdbd.conf.template")
     conf = dbd_conf(template, endpoint or "localhost:3306", password)
-    if values(conf)["storagehost"] != values(read_file(DBD_CONF)).get("storagehost"):
-        _forget_cluster_id()
+    if values(conf)["storagehost"] != current.get("storagehost"):
+        # Each database gives the cluster an id of its own, and slurmctld dies if it remembers another.
+        state = values(read_file(SLURM_CONF)).get("statesavelocation", "/var/spool/slurmctld")
+        Path(state, "clustername").unlink(missing_ok=True)
     changed = ensure_file(DBD_CONF, conf, 0o600, "slurm")
     write_units({"slurmdbd.service.d/hyperpod-kit.conf": KEEP_TRYING.format(seconds=2)})
     start("slurmdbd", restart=changed, wait=changed and is_active("slurmdbd"))  # or the old one would answer
@@ -57,17 +60,6 @@ def start_accounting(node: Node) -> None:
     return wait_until_answering("slurmdbd", ["bash", "-c", f": </dev/tcp/{node.controller_ip}/6819"])
 
 
-def _forget_cluster_id() -> None:
-    """Each database gives the cluster an id of its own, and slurmctld dies if it remembers another."""
-    state = values(read_file(SLURM_CONF)).get("statesavelocation", "/var/spool/slurmctld")
-    Path(state, "clustername").unlink(missing_ok=True)
-
-
-def _own_password() -> str:
-    current = values(read_file(DBD_CONF))
-    return current["storagepass"] if current.get("storageuser") == DATABASE_USER else secrets.token_hex(24)
-
-
 def grants(client: str, password: str) -> str:
     user = f"'{DATABASE_USER}'@'{client}'"
     return f"""\
@@ -78,11 +70,10 @@ GRANT {PRIVILEGES} ON {DATABASE}.* TO {user};
 """
 
 
-def _local_sql(statements: str) -> str:
-    return run(["mysql", "--batch", "--skip-column-names"], stdin=statements)
-
-
-def _remote_sql(settings: Settings, statements: str) -> str:
+def _sql(settings: Settings, statements: str) -> str:
+    plain = ["--batch", "--skip-column-names"]
+    if not settings.database_endpoint:
+        return run(["mysql", *plain], stdin=statements)
     from ..secrets_manager import read_login
 
     user, password = read_login(settings.database_secret)  # each time: it may be rotating just now
@@ -91,8 +82,7 @@ def _remote_sql(settings: Settings, statements: str) -> str:
     with tempfile.NamedTemporaryFile("w", dir="/run") as options:
         options.write(f'[client]\nhost={host}\nport={port or 3306}\nuser={user}\npassword="{escaped}"\n')
         options.flush()
-        argv = ["mysql", f"--defaults-file={options.name}", "--connect-timeout=10", "--batch", "--skip-column-names"]
-        return run(argv, stdin=statements)
+        return run(["mysql", f"--defaults-file={options.name}", "--connect-timeout=10", *plain], stdin=statements)
 
 
 def _last_job(sql: Callable[[str], str]) -> int:

@@ -8,7 +8,7 @@ import os
 import pwd
 import stat
 import time
-from pathlib import Path
+from contextlib import suppress
 
 from ..node import Node
 from ..settings import MOUNT, Report
@@ -20,18 +20,13 @@ LINK_SECONDS = 3 * 3600
 
 def share_folders(node: Node) -> None:
     for name in node.settings.shared_folders:
-        if create(MOUNT / name.lstrip("/")) or node.settings.fsx_is_ours:
+        folder = MOUNT / name.lstrip("/")
+        if not os.path.lexists(folder) or node.settings.fsx_is_ours:
+            with suppress(FileExistsError):
+                folder.mkdir(parents=True)
             node.report.shared_since.setdefault(name, time.time())
     mend(node.report.shared_since)
     every_minute("hyperpod-kit-folders", "Keep new linked folders writable", "steps.folders", wanted=True)
-
-
-def create(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True)
-    except FileExistsError:
-        return False
-    return True
 
 
 def mend(shared_since: dict[str, float]) -> None:

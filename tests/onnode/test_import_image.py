@@ -74,7 +74,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free[path.name]))
     image = tmp_path / "images/a.sqsh"
     spec = import_spec(parse_reference(f"{ECR}/a:1"), str(image), False, SimpleNamespace(secrets=[], nodes=[]))
-    return SimpleNamespace(free=free, image=image, run=lambda: images.import_image(json.loads(spec.command[0])))
+    return SimpleNamespace(free=free, image=image, run=lambda: images.import_image(spec.command[0]))
 
 
 @pytest.mark.parametrize(("absent", "chosen"), [([], "nvme"), (["nvme"], "volume"), (["nvme", "volume"], "root")])

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from hyperpod.errors import HyperPodError
 from hyperpod.files import write_file
+from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.jobs.states import EVENTS, VERSION, append, locked, newest_first
 from hyperpod.portable.slurm import Slurm
 
@@ -71,7 +75,9 @@ def reconcile(folder: Path, sweep: dict[str, Any]) -> set[str]:
     return held
 
 
-def current(folder: Path) -> dict[str, Any]:
+def current(root: str | Path) -> dict[str, Any]:
+    if definition(folder := Path(root)) is None:
+        raise HyperPodError(f"there is no sweep in {folder}", "submit it first")
     with locked(folder):
         reconcile(folder, definition(folder))
         return rewrite(folder)
@@ -79,3 +85,9 @@ def current(folder: Path) -> dict[str, Any]:
 
 def in_words(ledger: dict[str, Any]) -> str:
     return ", ".join(f"{ledger[state]} {state}" for state in STATES if ledger[state])
+
+
+def print_variables(index: str) -> None:
+    """Those of one task of a sweep, for its script to evaluate."""
+    for name, value in json.loads(ARCHIVE.with_name("tasks.json").read_text())[int(index)].items():
+        sys.stdout.buffer.write(f"export {name}={shlex.quote(value)}\n".encode())

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hyperpod.errors import HyperPodError
+from hyperpod.onnode.channel import ARCHIVE
 from hyperpod.onnode.jobs import ledger, secrets, states
 from hyperpod.onnode.jobs.states import RECEIPT, locked
 from hyperpod.portable.slurm import ENDINGS, Slurm, SlurmError
@@ -70,8 +71,8 @@ def deliver_early(folder: Path) -> None:
         Slurm().cancel([json.loads((folder / RECEIPT).read_text())["notice"]["job"]])
 
 
-def deliver_at_end(root: Path, folder: Path) -> None:
-    with locked(root):
+def deliver_at_end(root: str, folder: Path = ARCHIVE.parent) -> None:
+    with locked(Path(root)):
         pass  # the submission writes the receipt before it lets go
     # Slurm can start us while the last job is still COMPLETING, or while `hp job cancel` holds a claim that fails.
     for _ in ticks(sum(PAUSES), shortest=1):

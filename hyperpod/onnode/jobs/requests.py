@@ -12,7 +12,7 @@ from typing import Any
 from hyperpod.errors import HyperPodError
 from hyperpod.names import NOTICE_JOB
 from hyperpod.onnode.folders import user
-from hyperpod.onnode.jobs import ledger, notice, states
+from hyperpod.onnode.jobs import notice, states
 from hyperpod.onnode.jobs.states import EVENTS, history_file, newest_first, submitted
 from hyperpod.portable.slurm import Slurm, SlurmError, SlurmJob
 
@@ -111,12 +111,6 @@ def cancel(jobs: list[str]) -> list[dict[str, Any]]:
             with suppress(HyperPodError):  # the notice's own job will try again
                 notice.deliver_early(folder)
     return before
-
-
-def read_ledger(folder: str) -> dict[str, Any]:
-    if ledger.definition(Path(folder)) is None:
-        raise HyperPodError(f"there is no sweep in {folder}", "submit it first")
-    return ledger.current(Path(folder))
 
 
 def read_text(path: str) -> str:

@@ -7,7 +7,6 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
 
 SHORTEST_MASKED = 4  # masking "1" or "no" would only garble the log
 
@@ -28,10 +27,6 @@ def masked(chunks: Iterable[bytes], secrets: Iterable[str]) -> Iterator[bytes]:
         held = text[cut:]
         yield pattern.sub(b"***", text[:cut])
     yield pattern.sub(b"***", held)
-
-
-def piped(pipe: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: os.read(pipe.fileno(), 1 << 16), b"")
 
 
 def growing(path: Path, start: int, ended: threading.Event) -> Iterator[bytes]:

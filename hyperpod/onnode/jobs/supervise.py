@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,18 @@ _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, sign
 def say(message: str) -> None:
     with suppress(OSError):
         print(f"hp: {message}", file=sys.stderr, flush=True)
+
+
+def run_job(*arguments: str) -> int:
+    parser = argparse.ArgumentParser(prog="hp.pyz run")
+    parser.add_argument("--events", type=Path, required=True, help="the folder in which to record its start and end")
+    parser.add_argument("--secret", action="append", default=[], help="give it this, and mask that in its output")
+    parser.add_argument("--resume", type=int, default=0, help="requeue it at the time limit at most so often")
+    parser.add_argument("--grace", type=int, default=0, help="warn it so many seconds before the limit")
+    parser.add_argument("--copy-output", type=Path, help="copy its output to this file too")
+    parser.add_argument("argv", nargs="+")
+    asked = parser.parse_args(arguments)
+    return Attempt(asked.events, asked.resume, asked.grace).run(asked.argv, asked.secret, asked.copy_output)
 
 
 class Attempt:
@@ -103,8 +117,9 @@ class Attempt:
 
         for number in _PASSED_ON:  # a script's own --signal=B:... arrives here
             signal.signal(number, pass_on)
-        outputs = [(source, target) for source, target in ((child.stdout, 1), (child.stderr, 2)) if source]
-        pumps = [streams.pump(streams.masked(streams.piped(pipe), values.values()), fd) for pipe, fd in outputs]
+        pipes = ((child.stdout, 1), (child.stderr, 2))
+        outputs = [(iter(partial(os.read, source.fileno(), 1 << 16), b""), fd) for source, fd in pipes if source]
+        pumps = [streams.pump(streams.masked(chunks, values.values()), fd) for chunks, fd in outputs]
         yield child
         for pump in pumps:
             pump.join(5)  # a process left in the background keeps the pipe open

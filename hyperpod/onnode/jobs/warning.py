@@ -15,6 +15,10 @@ from pathlib import Path
 _FORWARDERS = {"srun", "mpirun", "mpiexec", "mpiexec.hydra", "hydra_pmi_proxy", "orterun", "orted", "prterun", "prted"}
 
 
+def warn_job() -> None:
+    print("listened" if warn_processes(os.environ["SLURM_JOB_ID"]) else "")
+
+
 def warn_processes(job: str) -> int:
     """Signal this node's processes of a job, and say how many listened."""
     processes, marked = {}, set()

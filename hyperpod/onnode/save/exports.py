@@ -24,10 +24,6 @@ def released(states: Mapping[str, int]) -> set[str]:
     return {path for path, flags in states.items() if flags & RELEASED}
 
 
-def can_export(link: Link, path: str) -> bool:
-    return link.export and fits_a_key(link.prefix + path[len(link.folder) :])
-
-
 def in_s3(worker: Worker, link: Link, statuses: Mapping[str, os.stat_result]) -> set[str]:
     task = worker.task
     states = hsm_states(task.root, [path for path, status in statuses.items() if stat.S_ISREG(status.st_mode)])

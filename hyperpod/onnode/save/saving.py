@@ -61,7 +61,7 @@ def _only_on_fsx(worker: Worker, batch: Batch) -> tuple[dict[str, os.stat_result
     if link := batch.link:
         safe = exports.in_s3(worker, link, statuses)
         for path, status in [*statuses.items()]:
-            if path in safe or (batch.await_exports and exports.can_export(link, path)):
+            if path in safe or (batch.await_exports and link.can_export(path)):
                 outcomes.append(Outcome(path, () if path in safe else ("pending",), size_of(status)))
                 del statuses[path]
     return statuses, outcomes

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, Callable, Dict, NamedTuple, TypeVar
 
 from hyperpod.errors import Progress
-from hyperpod.onnode.save.store import Objects
+from hyperpod.onnode.save.store import Objects, fits_a_key
 
 EXAMPLES = 20
 Counts = Dict[str, Dict[str, Any]]  # label: files, size and the first few paths
@@ -28,6 +28,9 @@ class Link(NamedTuple):
     bucket: str
     prefix: str
     export: bool
+
+    def can_export(self, path: str) -> bool:
+        return self.export and fits_a_key(self.prefix + path[len(self.folder) :])
 
 
 @dataclass(frozen=True)
