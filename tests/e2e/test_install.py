@@ -136,7 +136,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     (work / "sweep.yaml").write_text("name: rates\ncommand: echo {lr} >> /fsx/ubuntu/ran\ngpus: 1\ngrid: {lr: [1]}\n")
     hp("sweep", "sweep.yaml")
     assert ssh(f"/opt/slurm/bin/squeue -h -o %T -j {queued}") == "PENDING\n"
-    assert len(sent()) == 1
+    assert (before_upgrade := sent())
     assert not [*tmp_path.glob("env/lib/*/site-packages/hyperpod/onnode")]
 
     install.install("wheel")
@@ -146,7 +146,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     assert ssh("hostname", "upgraded_workers_1").startswith("ip-")
     assert {running, queued} <= {job["id"] for job in json.loads(hp("job", "list", "--json").stdout)}
     hp("data", "push", "corpus", "/fsx/dataset/corpus", AWS_ACCESS_KEY_ID="upgraded")
-    assert len(sent()) == 1
+    assert sent() == before_upgrade
     assert "TOKEN" in hp("secret", "list").stdout
 
     # Updated, under the running job

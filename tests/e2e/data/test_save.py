@@ -240,7 +240,7 @@ def test_a_controller_saves_all_that_links_have_not_and_outlives_the_connection(
 
     monkeypatch.setenv("HP_EXPORT_WAIT_SECONDS", "3")
     said = []
-    hang_up = ["ssh", *connection.ssh_options(), "-O", "exit", connection.host]
+    hang_up = ["ssh", *connection.ssh_options(), "-O", "exit", connection.node.instance_id]
     cut = threading.Timer(1.5, sandbox.run, hang_up)
     cut.start()
     summary = data_save.save(connection, bucket, links, said.append)
