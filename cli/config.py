@@ -2,9 +2,8 @@
 
 import shlex
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -31,13 +30,8 @@ Name = Annotated[str | None, Option("--name", metavar="NAME", help="The cluster'
 Region = Annotated[str | None, Option("--region", metavar="REGION", help="Its AWS region, such as us-west-2.")]
 Zone = Annotated[str | None, Option("--zone", metavar="ZONE", help="By default, one that offers every type.")]
 Offline = Annotated[bool, Option("--offline", help="Do not ask AWS or the stack.")]
+Rendered = Literal["cluster-config", "provisioning-parameters", "env"]
 _NODES = "TYPE[:COUNT]"
-
-
-class Rendered(StrEnum):
-    CLUSTER_CONFIG = "cluster-config"
-    PROVISIONING_PARAMETERS = "provisioning-parameters"
-    ENV = "env"
 
 
 @app.command()
@@ -186,7 +180,7 @@ def render(
       hp render cluster-config --offline
       hp render provisioning-parameters --from cluster-config.json --fsx-id ID
     """
-    if (sources and what != Rendered.PROVISIONING_PARAMETERS) or (not sources and (fsx_id or region)):
+    if (sources and what != "provisioning-parameters") or (not sources and (fsx_id or region)):
         raise UsageError("--from, --fsx-id and --region belong to `hp render provisioning-parameters --from FILE`")
     if sources:
         ask = None if offline else lambda id, where: find_mount(Aws(where or None, profile), id)
@@ -199,14 +193,14 @@ def render(
 
 def _render_cluster(what: Rendered, file: Path, offline: bool, profile: str | None) -> None:
     cluster = load_cluster(file)
-    if what == Rendered.PROVISIONING_PARAMETERS and cluster.setup == "managed":
+    if what == "provisioning-parameters" and cluster.setup == "managed":
         message = "with `setup: managed` there is no provisioning_parameters.json: AWS refuses it beside SlurmConfig"
         raise HyperPodError(message, "`hp render cluster-config` shows the layout")
     deployed = rendering.placeholders(cluster) if offline else read_deployed(file, profile)
-    if what == Rendered.ENV:
+    if what == "env":
         for key, value in rendering.env_vars(cluster, deployed).items():
             print(f"export {key}={shlex.quote(value)}")
-    elif what == Rendered.CLUSTER_CONFIG:
+    elif what == "cluster-config":
         print_json(rendering.create_request(cluster, deployed))
     else:
         print_json(rendering.provisioning_parameters(cluster, deployed))

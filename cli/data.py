@@ -105,7 +105,7 @@ def ls(
 
     Example: hp data ls /fsx/results
     """
-    found = browse_existing(S3(aws_for(target, path)), find_origin(target, path), recursive).found
+    found, _ = browse_existing(S3(aws_for(target, path)), find_origin(target, path), recursive)
     rows = [(e.path, None, None) if e.is_folder else (e.path, e.item.size, e.item.modified) for e in found if e.path]
     if as_json:
         print_json([{"path": name, "bytes": size, "written": when and _utc(when)} for name, size, when in rows])

@@ -1,11 +1,10 @@
 """`hp secret`. A value comes from a prompt or stdin, never from an argument, and is never printed."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument
-from typer.core import TyperCommand
 
 from hyperpod.client import Client
 from hyperpod.errors import HyperPodError, UsageError
@@ -18,16 +17,6 @@ from .output import print_json, say
 verbs = group("secret", "Keep tokens for jobs.")
 
 Name = Annotated[str, Argument(metavar="NAME", help="The variable that jobs will see, such as HF_TOKEN.")]
-
-
-class _WithoutValue(TyperCommand):
-    """The parser's own complaint about an extra argument would print it."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.allow_extra_args = True
-        if super().parse_args(ctx, args):
-            ctx.fail("A secret's value is not an argument. Type it at the prompt, or pipe it in.")
-        return []
 
 
 def ask_secret(name: str) -> str:
@@ -43,12 +32,14 @@ def ask_secret(name: str) -> str:
     return value.strip()
 
 
-@command(verbs, "set", cls=_WithoutValue)
-def set_secret(client: Client, name: Name, dry_run: DryRun = False) -> None:
+@command(verbs, "set", context_settings={"allow_extra_args": True})
+def set_secret(client: Client, ctx: typer.Context, name: Name, dry_run: DryRun = False) -> None:
     """Store a secret on the cluster, from a prompt or stdin.
 
     hp secret set HF_TOKEN < token.txt
     """
+    if ctx.args:  # the parser's own complaint would print it
+        ctx.fail("A secret's value is not an argument. Type it at the prompt, or pipe it in.")
     check_variable(name, "a secret")
     if dry_run:
         say(f"would store {name} in {client.survey().secrets_folder}")

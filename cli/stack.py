@@ -46,7 +46,7 @@ def up(
     cluster = load_cluster(file)
     stack = Stack.open(file, profile)
     if dry_run:
-        print(stack.pulumi.preview("up"), end="")
+        print(stack.pulumi.read("preview"), end="")
         return
     target = Target(file=file, profile=stack.profile)
     if not yes:
@@ -89,7 +89,7 @@ def down(
     target = Target(file=file, profile=stack.profile)
     bucket = DataBucket(stack.deployment.aws if stack.deployment else target.aws, target.name)
     if dry_run:
-        print(stack.pulumi.preview("destroy"), end="")
+        print(stack.pulumi.read("destroy", "--preview-only"), end="")
         print(f"The data bucket {bucket.name} would be {'deleted' if purge else 'kept'}.")
         return
     purge = purge and bucket.exists()

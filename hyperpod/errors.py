@@ -75,8 +75,8 @@ def quiet(message: str) -> None:
     """The `Say` of a caller who is not listening."""
 
 
-def warn(say: Say, message: str, fix: str = "") -> None:
-    say(str(Finding.warning(message, fix)))
+def warn(say: Say, message: str) -> None:
+    say(str(Finding.warning(message)))
 
 
 def note(say: Say, message: str) -> None:

@@ -39,15 +39,13 @@ class ClusterReadyProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return bool(olds["attempt"] == news["attempt"]) and read_record(deployment).get(news["arn"]) == "ready"
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> None:
         wait_for_cluster(deployment, _wanted(news), news["attempt"]["earlier_failure"], say)
-        return {}
 
 
 class NodeSetupProvider(Provider):
     """AWS runs the scripts on new nodes only. This brings new users to running ones, and says what else they lack."""
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> None:
         if olds:
             node_setup.catch_up(deployment.target, news["wanted"], say)
-        return {}

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pulumi
 
 from hyperpod import names
 from hyperpod.aws.policies import Scope
 from hyperpod.config.model import Cluster
+
+Id: TypeAlias = pulumi.Input[str]
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,8 @@ class Part(pulumi.ComponentResource):
 
     def after(self, *resources: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=list(resources), **more)
+
+    def own(self, part: str, *after: pulumi.Resource, **more: Any) -> dict[str, Any]:
+        """The name, tags and options of one of its resources."""
+        opts = self.after(*after, **more)
+        return {"resource_name": f"{self._prefix}-{part}", "tags": self._context.tags(part), "opts": opts}

@@ -1,34 +1,19 @@
 """MariaDB on RDS, for job history that survives the controller."""
 
-from collections.abc import Sequence
-
 import pulumi
 import pulumi_aws as aws
 
 from hyperpod.cost.estimate import DATABASE_CLASS, DATABASE_GB
 
-from .context import Context, Part
+from .context import Context, Id, Part
 
 
 class Database(Part):
-    def __init__(
-        self,
-        context: Context,
-        subnets: Sequence[pulumi.Input[str]],
-        security_group: pulumi.Input[str],
-        after: Sequence[pulumi.Resource],
-    ) -> None:
+    def __init__(self, context: Context, subnets: list[Id], security_group: Id, guard: pulumi.Resource) -> None:
         super().__init__("Database", context)
-        name = context.name
-        group = aws.rds.SubnetGroup(
-            f"{name}-accounting",
-            name_prefix=context.prefix("db"),
-            subnet_ids=subnets,
-            tags=context.tags("accounting"),
-            opts=self.child,
-        )
+        group = aws.rds.SubnetGroup(**self.own("accounting"), name_prefix=context.prefix("db"), subnet_ids=subnets)
         instance = aws.rds.Instance(
-            f"{name}-accounting",
+            **self.own("accounting", guard, custom_timeouts=pulumi.CustomTimeouts("1h", "2h", "1h")),
             identifier_prefix=context.prefix("db"),
             engine="mariadb",
             engine_version="10.11",  # from 11.8 the server demands TLS
@@ -44,8 +29,6 @@ class Database(Part):
             manage_master_user_password=True,  # so that it reaches neither the state nor us
             backup_retention_period=7,
             skip_final_snapshot=True,
-            tags=context.tags("accounting"),
-            opts=self.after(*after, custom_timeouts=pulumi.CustomTimeouts("1h", "2h", "1h")),
         )
         self.endpoint = instance.endpoint
         self.secret = instance.master_user_secrets.apply(lambda secrets: str(secrets[0].secret_arn))

@@ -49,9 +49,8 @@ class Provider(dynamic.ResourceProvider):
 
     serialize_as_secret_always = False
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
-        """Create (`olds` is empty) or update, and return the outputs."""
-        return {}
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props | None:
+        """Create (`olds` is empty) or update, and return any outputs."""
 
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return all(olds.get(key) == value for key, value in news.items() if not key.startswith("__"))
@@ -65,11 +64,11 @@ class Provider(dynamic.ResourceProvider):
     def create(self, props: Props) -> dynamic.CreateResult:
         with plain_errors():
             deployment = Deployment(**props["deployment"])
-            return dynamic.CreateResult(deployment.name, {**props, **self.apply(deployment, props, {})})
+            return dynamic.CreateResult(deployment.name, props | (self.apply(deployment, props, {}) or {}))
 
     def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
         with plain_errors():
-            return dynamic.UpdateResult({**_news, **self.apply(Deployment(**_news["deployment"]), _news, _olds)})
+            return dynamic.UpdateResult(_news | (self.apply(Deployment(**_news["deployment"]), _news, _olds) or {}))
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
         with plain_errors():

@@ -27,10 +27,9 @@ class FileSystemGuardProvider(Provider):
 class NetworkGuardProvider(Provider):
     """Between the network and roles and all that uses them. It deletes FSx, and what a killed `up` never recorded."""
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> None:
         if not olds and not deployment.find("file system"):
             write_record(deployment, {})  # before FSx exists, so that a missing record is never innocent
-        return {}
 
     def remove(self, deployment: Deployment, props: Props) -> None:
         delete_kinds(deployment, ["cluster", "link", "file system", "database", "NAT gateway"], say)

@@ -22,7 +22,7 @@ from hyperpod.target import Target
 
 from .claim import ClaimProvider
 from .cluster import ClusterReadyProvider, ClusterRequestProvider, NodeSetupProvider
-from .context import Context
+from .context import Context, Id
 from .database import Database
 from .dynamic import declare
 from .guards import NetworkGuardProvider, TeardownGuardProvider
@@ -60,7 +60,7 @@ class HyperPodCluster(pulumi.ComponentResource):
         foundation = [data_bucket(name, context, self._after()), *roles.policies]
         foundation += network.foundation if network else ()
         guard = declare(NetworkGuardProvider, f"{name}-network", context.props(), self._after(*foundation))
-        storage = Storage(context, subnet, security_group, [guard])
+        storage = Storage(context, subnet, security_group, guard)
         needs = [storage.guard, *(network.connect(guard) if network else ())]
 
         values: dict[str, pulumi.Input[str]] = {
@@ -77,8 +77,8 @@ class HyperPodCluster(pulumi.ComponentResource):
             "data_bucket": names.data_bucket(context.scope.account, cluster.region, cluster.name),
         }
         if cluster.accounting == "rds":
-            subnets = [subnet, self._second_subnet(context, network)]
-            database = Database(context, subnets, security_group, [guard])
+            subnets: list[Id] = [subnet, self._second_subnet(context, network)]
+            database = Database(context, subnets, security_group, guard)
             values |= {"database_endpoint": database.endpoint, "database_secret": database.secret}
             needs.append(roles.grant("controller", "accounting", policies.read_secret, database.secret))
         self.deployed = pulumi.Output.all(**values).apply(lambda resolved: Deployed(**resolved))

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pulumi
@@ -14,16 +13,15 @@ from hyperpod.aws import policies
 from hyperpod.config.bundle import bundle, node_settings
 from hyperpod.config.model import Deployed
 from hyperpod.config.render import provisioning_parameters
-from hyperpod.home import home
+from hyperpod.home import folder
 
 from .context import Context, Part
 
 
 def _asset(content: bytes) -> pulumi.Asset:
     """A file asset puts only its hash in the state; a user's hook may hold what they would not want there."""
-    path = Path(home(), "uploads", hashlib.sha256(content).hexdigest())
+    path = folder("uploads") / hashlib.sha256(content).hexdigest()
     if not path.exists() or path.stat().st_size != len(content):
-        path.parent.mkdir(exist_ok=True)
         path.write_bytes(content)
     return pulumi.FileAsset(path)
 
@@ -33,11 +31,7 @@ class Lifecycle(Part):
         super().__init__("Lifecycle", context)
         name = f"{context.name}-scripts"
         self.bucket = aws.s3.Bucket(
-            name,
-            bucket_prefix=context.prefix("scripts"),
-            force_destroy=True,
-            tags=context.tags("scripts"),
-            opts=self.child,
+            **self.own("scripts"), bucket_prefix=context.prefix("scripts"), force_destroy=True
         ).bucket
         private = aws.s3.BucketPublicAccessBlock(
             name,

@@ -34,13 +34,11 @@ class Roles(Part):
 
     def _role(self, part: str) -> "aws.iam.Role":
         return aws.iam.Role(
-            f"{self._prefix}-{part}",
+            **self.own(part),
             name_prefix=self._context.prefix(part),
             path=role_path(self._context.scope.region),
             assume_role_policy=json.dumps(policies.document(policies.trust())),
             force_detach_policies=True,
-            tags=self._context.tags(part),
-            opts=self.child,
         )
 
     def grant(

@@ -1,6 +1,5 @@
 """FSx for Lustre, its links to S3, and the data bucket."""
 
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -16,7 +15,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.portable.s3 import S3Url
 from hyperpod.stack.operations import growth_failed
 
-from .context import Context, Part
+from .context import Context, Id, Part
 from .dynamic import Props, Provider, declare
 from .guards import FileSystemGuardProvider
 
@@ -29,9 +28,8 @@ class DataBucketProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return super().is_current(deployment, news, olds) and deployment.bucket.is_versioned()
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> None:
         deployment.bucket.ensure(news["tags"], news["link_roots"])
-        return {}
 
 
 def data_bucket(name: str, context: Context, opts: pulumi.ResourceOptions) -> Any:
@@ -59,19 +57,12 @@ class LinkExportsProvider(Provider):
     def is_current(self, deployment: Deployment, news: Props, olds: Props) -> bool:
         return not wrongly_exporting(deployment, news["exports"])
 
-    def apply(self, deployment: Deployment, news: Props, olds: Props) -> Props:
+    def apply(self, deployment: Deployment, news: Props, olds: Props) -> None:
         set_exports(deployment, news["exports"])
-        return {}
 
 
 class Storage(Part):
-    def __init__(
-        self,
-        context: Context,
-        subnet: pulumi.Input[str],
-        security_group: pulumi.Input[str],
-        after: Sequence[pulumi.Resource],
-    ) -> None:
+    def __init__(self, context: Context, subnet: Id, security_group: Id, guard: pulumi.Resource) -> None:
         super().__init__("Storage", context)
         name = context.name
         fsx = context.cluster.fsx
@@ -80,7 +71,8 @@ class Storage(Part):
         else:
             size = declare(FileSystemSizeProvider, f"{name}-fsx", context.props(size_gib=fsx.size_gib), self.child)
             self.file_system = aws.fsx.LustreFileSystem(
-                f"{name}-fsx",
+                # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
+                **self.own("fsx", size, guard, custom_timeouts=_TIMEOUTS, retain_on_delete=True),
                 subnet_ids=subnet,
                 security_group_ids=[security_group],
                 storage_capacity=fsx.size_gib,
@@ -89,11 +81,8 @@ class Storage(Part):
                 file_system_type_version="2.15",
                 data_compression_type="LZ4",
                 metadata_configuration={"mode": "AUTOMATIC"} if fsx.deployment == "PERSISTENT_2" else None,
-                tags=context.tags("fsx"),
-                # Pulumi never deletes it, not even to replace it. The network guard does, once all is saved.
-                opts=self.after(size, *after, custom_timeouts=_TIMEOUTS, retain_on_delete=True),
             )
-        last = self.after(self.file_system, *after)
+        last = self.after(self.file_system, guard)
         self.guard = declare(FileSystemGuardProvider, f"{name}-fsx", context.props(), last)
         self.links = [self._link(name, context, link) for link in fsx.links]
         exports = context.props(exports={link.path: link.export for link in fsx.links})

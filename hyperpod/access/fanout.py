@@ -49,7 +49,7 @@ def run_on_nodes(
     target: Target,
     argv: Sequence[str],
     *,
-    nodes: Sequence[Node] | None = None,
+    nodes: Sequence[Node],
     stdin: bytes = b"",
     timeout: float | None = None,
     on_output: OnOutput | None = None,
@@ -60,9 +60,9 @@ def run_on_nodes(
     A node that the controller may not log in to, as where homes are not shared, gets an SSM session of its own.
     A command outlives a lost connection or a time-out, as with ssh, unless it is `interruptible`.
     """
-    if nodes is None or not all(node.hostname for node in nodes if node.running):
+    if not all(node.hostname for node in nodes if node.running):
         listed = {node.instance_id: node for node in with_hostnames(target, look_up(target)).nodes}
-        nodes = list(listed.values()) if nodes is None else [listed.get(node.instance_id, node) for node in nodes]
+        nodes = [listed.get(node.instance_id, node) for node in nodes]
     by_id = {node.instance_id: node for node in nodes}
     line = (_END_WITH_LOGIN if interruptible else "") + shell_line(argv)
     output: defaultdict[tuple[str, str], bytearray] = defaultdict(bytearray)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 class InstanceFacts(NamedTuple):
     gpus: int
-    gpu_model: str  # empty without GPUs
     efa_devices: int
     vcpus: int
-    threads_per_core: int  # the most that it supports
+    gpu_model: str  # empty without GPUs
     nvme: bool
+    threads_per_core: int  # the most that it supports
     gpu_gb: int = 0  # the memory of each, where we know it
 
 
@@ -72,15 +72,7 @@ def known_types() -> dict[str, InstanceFacts]:
         for size, gpus, efa in re.findall(r"(medium|large|\d+)(?:g(\d+))?(?:e(\d+))?", family.sizes):
             vcpus = {"medium": family.threads_per_core, "large": 2}.get(size) or 4 * int(size)
             label = "xlarge" if size == "1" else f"{size}xlarge" if size.isdigit() else size
-            types[f"ml.{name}.{label}"] = InstanceFacts(
-                int(gpus or 0),
-                family.gpu_model,
-                int(efa or 0),
-                vcpus,
-                family.threads_per_core,
-                family.nvme,
-                family.gpu_gb,
-            )
+            types[f"ml.{name}.{label}"] = InstanceFacts(int(gpus or 0), int(efa or 0), vcpus, *family[1:])
     return types
 
 

@@ -11,7 +11,7 @@ from itertools import combinations
 from hyperpod.config.instances import instance_facts, known_types
 from hyperpod.config.model import Cluster, Group
 from hyperpod.config.subnets import PREFIX_LENGTHS, RESERVED_ADDRESSES, addresses_needed, plan_subnets
-from hyperpod.config.users import check_exported_homes, check_homes, check_users
+from hyperpod.config.users import check_homes, check_users
 from hyperpod.errors import Finding
 from hyperpod.names import CLUSTER_TAG, MOUNT
 from hyperpod.wording import closest
@@ -178,6 +178,5 @@ RULES: tuple[Callable[[Cluster], Iterator[Finding]], ...] = (
     check_links,
     check_users,
     check_homes,
-    check_exported_homes,
     check_tags,
 )

@@ -68,27 +68,17 @@ def check_users(cluster: Cluster) -> Iterator[Finding]:
         uids.setdefault(user.uid, user.name)
 
 
-def _homes(cluster: Cluster) -> dict[PurePosixPath, tuple[str, str]]:
-    """Each home's first owner, and the key that gives it to them."""
-    homes = {PurePosixPath(MOUNT, "ubuntu"): ("ubuntu", "")}
+def check_homes(cluster: Cluster) -> Iterator[Finding]:
+    homes = {PurePosixPath(MOUNT, "ubuntu"): ("ubuntu", "")}  # each one's first owner, and the key that gives it
     for index, user in enumerate(cluster.users):
         if user.name:
             homes.setdefault(PurePosixPath(user.home), (user.name, f"users[{index}].home"))
-    return homes
-
-
-def check_homes(cluster: Cluster) -> Iterator[Finding]:
-    homes = _homes(cluster)
     for index, user in enumerate(cluster.users):
         home = PurePosixPath(user.home)
         owners = [homes[path][0] for path in (home, *home.parents) if path in homes and homes[path][0] != user.name]
         if user.name and owners:
             message = f"the home of {user.name!r}, {home}, is or lies in the home of {owners[0]!r}"
             yield Finding.error(message, "give each user a folder of their own", f"users[{index}].home")
-
-
-def check_exported_homes(cluster: Cluster) -> Iterator[Finding]:
-    homes = _homes(cluster)
     for index, link in enumerate(cluster.fsx.links):
         folder = PurePosixPath(MOUNT + link.path)
         for home, (name, key) in homes.items() if link.path and link.export else ():

@@ -40,7 +40,7 @@ class Lustre:
         """How full the file system is and, in the same round trip, who a user is."""
         reply = self._within(120).call(on_node.space, path, user)
         self.asked_at = reply["now"]
-        return Space(**reply["space"]), reply["owner"] and Owner(*reply["owner"])
+        return Space(*reply["space"]), reply["owner"] and Owner(*reply["owner"])
 
     def list_files(self, path: str) -> list[LustreFile]:
         return list(map(LustreFile._make, self._within(3600).call(on_node.list_files, path)))

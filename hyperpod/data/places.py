@@ -118,25 +118,19 @@ class Found(NamedTuple):
         return self.path[-1:] in ("", "/")
 
 
-class Contents(NamedTuple):
-    found: list[Found]  # sorted by path
-    single: bool  # the origin is one file
-
-
-def browse(s3: S3, origin: Origin, recursive: bool = True) -> Contents:
-    """Where several layers have a path, the one written last wins."""
+def browse(s3: S3, origin: Origin, recursive: bool = True) -> tuple[list[Found], bool]:
+    """What is there, by path, and whether it is one file. Where several layers have a path, the newest wins."""
     found = _newest(_from_layers(origin, lambda layer: _folder(s3, layer, recursive)))
     if not found and (files := _newest(_from_layers(origin, lambda layer: _file(s3, layer)))):
-        return Contents(files, True)
-    return Contents(found, False)
+        return files, True
+    return found, False
 
 
-def browse_existing(s3: S3, origin: Origin, recursive: bool = True) -> Contents:
-    contents = browse(s3, origin, recursive)
-    if contents.found or any(layer.link and origin.path == layer.link.path for layer in origin.layers):
-        return contents
-    if not origin.layers[0].url.key:  # an empty bucket
-        return contents
+def browse_existing(s3: S3, origin: Origin, recursive: bool = True) -> tuple[list[Found], bool]:
+    found, single = browse(s3, origin, recursive)
+    is_link = any(layer.link and origin.path == layer.link.path for layer in origin.layers)
+    if found or is_link or not origin.layers[0].url.key:  # a link or a bucket may be empty
+        return found, single
     places = " or ".join(dict.fromkeys(str(layer.url) for layer in origin.layers))
     where = places if places == origin.path else f"{origin.path} (looked in {places})"
     raise HyperPodError(f"there is nothing at {where}", "look at the folder above with `hp data ls`")

@@ -30,7 +30,7 @@ class Prefix(Source):
             raise HyperPodError(f"there is nothing at {url}", "look with `hp data ls`")
         self._objects: dict[str, Object] = {}
         for item in listed:
-            if not item.path or is_excluded(excluded, item.path):
+            if not item.path or (not self.single and is_excluded(excluded, item.path)):
                 continue
             if is_path(item.path):
                 self._add(item, now)

@@ -17,7 +17,7 @@ from hyperpod.data.tree import STATE, Excluded, exclusion, is_excluded
 from hyperpod.errors import HyperPodError, Progress, warn
 from hyperpod.files import DRAFT
 from hyperpod.portable.posix import read_posix, usable_mode
-from hyperpod.portable.s3 import is_path, parent_of, parents
+from hyperpod.portable.s3 import is_path, is_usable
 from hyperpod.s3.client import S3, Task
 from hyperpod.s3.objects import CHECKSUM, Failures, get, head, local_checksum, stored
 from hyperpod.target import Target
@@ -126,13 +126,7 @@ class _Pull:
         for entry in found:
             if not is_path(entry.path):
                 self.failures.append(f"{entry.path}: its name would lead outside the target, or is no path")
-                continue
-            folder = entry.path[: entry.path.rfind("/") + 1]
-            if folder not in folders:
-                for path in reversed((folder, *parents(folder))):
-                    if path not in folders:
-                        folders[path] = folders[parent_of(path)] and self._can_be_folder(path)
-            if not folders[folder]:
+            elif not is_usable(entry.path[: entry.path.rfind("/") + 1], folders, self._can_be_folder):
                 self.failures.append(f"{entry.path}: a local file or symlink is where its folder should be")
             elif not entry.is_folder:
                 files.append(entry)

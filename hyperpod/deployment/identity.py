@@ -14,6 +14,7 @@ from hyperpod.errors import HyperPodError
 from hyperpod.target import Target
 
 VERSION = 1
+_target = cache(Target)
 Unsaved = dict[str, Literal["requested", "ready"]]  # by cluster ARN
 _LOST: Unsaved = {"unknown": "ready"}  # a missing record proves nothing
 
@@ -38,7 +39,7 @@ class Deployment:
 
     @property
     def target(self) -> Target:
-        target = _target(self.name, self.region, self.profile)
+        target = _target(self.name, self.region, self.profile or None)
         self.refuse_account(target.aws.account)
         return target
 
@@ -59,11 +60,6 @@ class Deployment:
     def cluster(self) -> LiveCluster | None:
         """The live cluster, if there is one and this deployment made it."""
         return next((LiveCluster.parse(cluster.item) for cluster in self.find("cluster")), None)
-
-
-@cache
-def _target(name: str, region: str, profile: str) -> Target:
-    return Target(name, region, profile or None)
 
 
 def _key(deployment: Deployment) -> str:

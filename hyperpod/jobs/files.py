@@ -19,6 +19,7 @@ from hyperpod.yamlfile.text import read_text
 Keys = Mapping[str, Any]
 ReadRemote = Callable[[str], str] | None
 _LISTS = ("include_nodes", "exclude_nodes", "sbatch", "secrets", "mounts")
+_KINDS = {"gpus": str, "script": Path, "workdir": Path}  # a Python program may pass 4, or a path as text
 _WHOLE_PIPELINE = ("name", "tag", "workdir", "notify")
 
 
@@ -69,6 +70,7 @@ def merged(base: Keys, over: Keys | None) -> dict[str, Any]:
 
 def build_spec(keys: Keys, read_remote: ReadRemote = None) -> JobSpec:
     given: dict[str, Any] = {key: tuple(as_list(value)) if key in _LISTS else value for key, value in keys.items()}
+    given |= {key: kind(given[key]) for key, kind in _KINDS.items() if given.get(key) is not None}
     if "command" in given and ("script" in given or "args" in given):
         raise UsageError("a job has a command, or a script with args, but not both")
     if "script" in given:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from hyperpod.access.connection import Connection
 from hyperpod.access.ssm import is_outage
-from hyperpod.errors import HyperPodError, Say
+from hyperpod.errors import HyperPodError, Say, unrepeated
 from hyperpod.onnode.jobs import requests
 from hyperpod.onnode.jobs.states import ending
 from hyperpod.portable.slurm import SlurmError
@@ -91,7 +91,7 @@ class Job:
         self.id = id
         self._connection, self._say, self._folder = connection, say, folder
         self._reached = folder is not None  # a cluster that never answered is an error at once, not an outage
-        self._told = ""
+        self._tell = unrepeated(say)
 
     def __repr__(self) -> str:
         return f"Job({self.id})"
@@ -108,7 +108,8 @@ class Job:
         """Block until the job ends, through requeues and lost connections. A failed job is a result, not an error."""
         for _ in polls(timeout, f"job {self.id}", "it is still in the queue", longest=10):
             (reply,) = self._patiently(requests.statuses, [self.id])
-            if (status := self._tell(reply)).ended:
+            self._tell(str(status := JobStatus(**reply)))
+            if status.ended:
                 break
         return status
 
@@ -129,7 +130,7 @@ class Job:
                 if status.log is None:
                     raise _no_log(status)
                 if not status.ended and (follow or not offset):
-                    self._tell(reply["status"])
+                    self._tell(str(status))
                 if text := decoder.decode(base64.b64decode(reply["data"])):
                     yield text
                 if not reply["more"]:
@@ -139,13 +140,6 @@ class Job:
 
     def cancel(self) -> None:
         self._connection.call(requests.cancel, jobs=[self.id])
-
-    def _tell(self, reply: dict[str, Any]) -> JobStatus:
-        status = JobStatus(**reply)
-        if str(status) != self._told:
-            self._told = str(status)
-            self._say(self._told)
-        return status
 
     def _patiently(self, question: Callable[..., object], *arguments: object) -> Any:
         """Only for questions that change nothing."""

@@ -20,10 +20,11 @@ from hyperpod.home import digest, folder
 from hyperpod.jobs.checks import WEBHOOK, check_variable
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Plan, PlanContext, webhook_secret
-from hyperpod.jobs.survey import Survey
+from hyperpod.jobs.survey import Partition, Survey
 from hyperpod.names import new_stamp
 from hyperpod.onnode.jobs import secrets as stored
 from hyperpod.onnode.jobs import submit as on_node
+from hyperpod.portable.slurm import SlurmNode
 from hyperpod.storage import live_links
 from hyperpod.waiting import retry
 
@@ -35,7 +36,10 @@ LONGEST = 64 * 1024
 
 
 def read_survey(connection: Connection) -> Survey:
-    return Survey.from_reply(connection.call(on_node.survey))
+    reply = connection.call(on_node.survey)
+    nodes = [SlurmNode(name, state, tuple(partitions), *rest) for name, state, partitions, *rest in reply["nodes"]]
+    partitions = {name: Partition(*details) for name, details in reply["partitions"].items()}
+    return Survey(**reply)._replace(nodes=nodes, partitions=partitions)
 
 
 def _plan(connection: Connection, planner: Planner, stamp: str, survey: Survey) -> Plan:

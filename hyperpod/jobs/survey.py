@@ -1,7 +1,7 @@
 """What a cluster offers to jobs, as it told us."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hyperpod.config.instances import InstanceFacts, instance_facts
 from hyperpod.portable.slurm import SlurmNode
@@ -23,12 +23,6 @@ class Survey(NamedTuple):
     secrets_folder: str
     secrets: Sequence[str]
     empty_groups: Mapping[str, str] = {}  # their instance types; from AWS, and only when nodes are short
-
-    @classmethod
-    def from_reply(cls, reply: dict[str, Any]) -> "Survey":
-        nodes = [SlurmNode(name, state, tuple(partitions), *rest) for name, state, partitions, *rest in reply["nodes"]]
-        partitions = {name: Partition(*details) for name, details in reply["partitions"].items()}
-        return cls(**reply)._replace(nodes=nodes, partitions=partitions)
 
     def instance_type(self, node: SlurmNode) -> str:
         """A login node's list of instances can be stale, but partitions are often named for their type."""

@@ -41,9 +41,7 @@ class AfterMark:
 
 def without_noise(output: bytes) -> bytes:
     """With no mark the command never started, and all that was printed may say why."""
-    after_mark = AfterMark()
-    rest = after_mark(output)
-    return rest if after_mark.started else output
+    return output.split(MARK, 1)[-1]
 
 
 def keep_archive(path: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import shutil
 import stat
 import time
 from collections.abc import Callable, Sequence
@@ -58,9 +59,7 @@ def space(path: str, user: str = "") -> dict[str, Any]:
         owner = pwd.getpwnam(user)[2:4]
     except KeyError:
         owner = None
-    room = {"bytes": disk.f_blocks * disk.f_frsize, "free_bytes": disk.f_bavail * disk.f_frsize}
-    room["used_bytes"] = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
-    room.update(inodes=disk.f_files, free_inodes=disk.f_ffree)
+    room = [*shutil.disk_usage(path), disk.f_files, disk.f_ffree]
     return {"space": room, "owner": owner, "now": int(time.time())}
 
 

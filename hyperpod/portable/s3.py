@@ -5,7 +5,7 @@ from __future__ import annotations
 import calendar
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote_plus
@@ -101,3 +101,12 @@ def parse_page(xml: str, skip: int) -> Page:
 @lru_cache(4096)
 def _seconds(iso: str) -> int:
     return calendar.timegm(tuple(map(int, re.split("[-T:]", iso))))
+
+
+def is_usable(folder: str, known: dict[str, bool], check: Callable[[str], bool]) -> bool:
+    """Whether `check` passes for a folder and all above it. `known` remembers, parents first."""
+    if folder not in known:
+        for path in reversed((folder, *parents(folder))):
+            if path not in known:
+                known[path] = known[parent_of(path)] and check(path)
+    return known[folder]

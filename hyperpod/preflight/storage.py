@@ -23,8 +23,7 @@ def check_file_system(account: Account) -> Iterator[Finding]:
     if not cluster.fsx.id:
         return
     if (system := find_file_system(account.aws, cluster.fsx.id)) is None:
-        message = f"there is no file system {cluster.fsx.id} in {cluster.region}"
-        yield Finding.error(message, "check the id, the region and the AWS profile", _ID)
+        yield account.lacks(f"file system {cluster.fsx.id}", _ID)
         return
     yield from judge_file_system(system)
     if system["FileSystemType"] != "LUSTRE":

@@ -83,18 +83,14 @@ class S3:
     def __init__(self, aws: Aws) -> None:
         self.aws = aws
         self.has_answered = False
-        self._regions: dict[str, str] = {}
+        self.regions: dict[str, str] = {}  # S3 names a bucket's region in its refusal, which saves asking first
         self._endpoints: dict[str | None, Endpoint] = {}
 
     def endpoint(self, bucket: str) -> Endpoint:
-        region = self._regions.get(bucket) or self.aws.given_region
+        region = self.regions.get(bucket) or self.aws.given_region
         if region not in self._endpoints:
             self._endpoints[region] = Endpoint(self.aws, region)
         return self._endpoints[region]
-
-    def move(self, bucket: str, region: str) -> None:
-        """S3 names a bucket's region in its refusal, which saves asking first."""
-        self._regions[bucket] = region
 
     def run(self, tasks: Iterable[Task], widest: int = WIDEST) -> None:
         """Return when all tasks have. If one raises, or at Ctrl-C, cancel the rest first."""
@@ -121,7 +117,7 @@ class _Attempt:
 
     def __init__(self, task: Task, request: Request, tries: int, ended: "queue.SimpleQueue[_Attempt]") -> None:
         self.task, self.request, self.tries, self.ended = task, request, tries, ended
-        self.headers: Sequence[tuple[str, str]] = ()
+        self.headers: list[tuple[str, str]] = []
         self.chunks: list[bytes] = []
         self.error: Any = None
 
@@ -133,11 +129,12 @@ class _Attempt:
         headers = http.HttpHeaders([("Host", host), *request.headers])
         options: dict[str, Any] = {
             "request": http.HttpRequest(request.method, path + request.query, headers, body),
-            "on_headers": self._on_headers,
+            "on_headers": lambda headers, **_: self.headers.extend(headers),
             "on_done": self._on_done,
         }
         if not parts:
-            options |= {"type": s3.S3RequestType.DEFAULT, "operation_name": request.operation, "on_body": self._on_body}
+            options |= {"type": s3.S3RequestType.DEFAULT, "operation_name": request.operation}
+            options["on_body"] = lambda chunk, **_: self.chunks.append(chunk)
         elif request.method == "PUT":
             options |= {"type": s3.S3RequestType.PUT_OBJECT, "send_filepath": parts.file}
             options |= {"checksum_config": _CHECKSUM_SENT, "on_progress": parts.on_progress}
@@ -145,12 +142,6 @@ class _Attempt:
             options |= {"type": s3.S3RequestType.GET_OBJECT, "recv_filepath": parts.file}
             options |= {"checksum_config": _checksum_received(parts.checksum), "on_progress": parts.on_progress}
         self.handle = (endpoint.in_parts if parts else endpoint.single).make_request(**options)
-
-    def _on_headers(self, headers: Sequence[tuple[str, str]], **_: Any) -> None:
-        self.headers = headers
-
-    def _on_body(self, chunk: bytes, **_: Any) -> None:
-        self.chunks.append(chunk)
 
     def _on_done(self, error: Any, **_: Any) -> None:
         self.error = error
@@ -240,7 +231,7 @@ class _Run:
             self._service.has_answered = True
             region = {name.lower(): value for name, value in error.headers}.get("x-amz-bucket-region", attempt.region)
             if region != attempt.region and attempt.tries < FIRST_TRIES:
-                self._service.move(attempt.request.url.bucket, region)
+                self._service.regions[attempt.request.url.bucket] = region
                 return 0
         if attempt.request.parts or not _passes(error):
             return None

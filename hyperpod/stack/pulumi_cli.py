@@ -99,9 +99,6 @@ class Pulumi:
     def json(self, *arguments: str) -> Any:
         return json.loads(self.read(*arguments))
 
-    def preview(self, operation: str) -> str:
-        return self.read("preview") if operation == "up" else self.read(operation, "--preview-only")
-
     def operate(self, *arguments: str, on_event: Callable[[Event], None] = lambda _: None) -> None:
         """Run `up`, `destroy` or `refresh`, first releasing a lock whose process has died."""
         try:

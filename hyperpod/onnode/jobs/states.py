@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from hyperpod.files import read_file
 from hyperpod.onnode.folders import private_folder
 from hyperpod.portable.batches import group_by
 from hyperpod.portable.slurm import ENDINGS, Slurm, SlurmJob
@@ -40,11 +41,7 @@ def append(path: Path, entries: Iterable[dict[str, Any]]) -> None:
 
 def newest_first(path: Path, holding: str = "") -> Iterator[dict[str, Any]]:
     """The entries whose text has `holding` in it. A line that a crash cut short is passed over."""
-    try:
-        lines = path.read_text(errors="replace").splitlines()
-    except FileNotFoundError:
-        return
-    for line in reversed(lines):
+    for line in reversed(read_file(path).splitlines()):
         if holding in line:
             with suppress(ValueError):
                 # A cut line has no end, so the next entry shares it.

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from hyperpod.onnode.save.tree import DRAFT_PREFIX, Changed, Content, fingerprin
 from hyperpod.onnode.save.workers import BATCH, Counts, Outcome, SharedProgress, Tally, Task, Worker, Workers
 from hyperpod.portable.batches import batched
 from hyperpod.portable.posix import FILE_MODE, FOLDER_MODE, Owner, Posix, read_posix
-from hyperpod.portable.s3 import Object, is_path, parent_of
+from hyperpod.portable.s3 import Object, is_path, is_usable, parent_of
 
 # The mode of a folder that a restore has made and not yet finished, by which the next one knows it too.
 UNFINISHED = 0o1700
@@ -106,34 +107,18 @@ def finish_batch(worker: Worker, items: list[Item]) -> list[Outcome]:
     return worker.each(finish, items)
 
 
-class Folders:
-    """Makes the folders that items need, never through a symlink: root must not be led off the file system."""
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self.usable = {"": True}  # parents come before their children
-
-    def make(self, folder: str) -> bool:
-        missing = []
-        while folder not in self.usable:
-            missing.append(folder)
-            folder = parent_of(folder)
-        usable = self.usable[folder]
-        for folder in reversed(missing):
-            usable = self.usable[folder] = usable and self._make_one(folder)
-        return usable
-
-    def _make_one(self, folder: str) -> bool:
-        try:
-            os.mkdir(f"{self._root}/{folder}", UNFINISHED)
-        except FileExistsError:
-            return stat.S_ISDIR(os.lstat(f"{self._root}/{folder[:-1]}").st_mode)
-        return True
+def _make_folder(root: str, folder: str) -> bool:
+    """Never through a symlink: root must not be led off the file system."""
+    try:
+        os.mkdir(f"{root}/{folder}", UNFINISHED)
+    except FileExistsError:
+        return stat.S_ISDIR(os.lstat(f"{root}/{folder[:-1]}").st_mode)
+    return True
 
 
 def restore(task: Task, progress: SharedProgress) -> Counts:
-    store, tally, folders = Objects(task.region), Tally(), Folders(task.root)
-    index = store.read_index(task.bucket)
+    store, tally, folders = Objects(task.region), Tally(), {"": True}
+    index, make = store.read_index(task.bucket), partial(_make_folder, task.root)
     saved_folders: list[Item] = []
 
     def files() -> Iterator[Item]:
@@ -143,7 +128,7 @@ def restore(task: Task, progress: SharedProgress) -> Counts:
             is_folder = path.endswith("/")
             if index.retired.get(name) == listed.etag:
                 tally.add([Outcome(path, () if is_folder else ("retired",), listed.size)])
-            elif not (is_path(path) and folders.make(path if is_folder else parent_of(path))):
+            elif not (is_path(path) and is_usable(path if is_folder else parent_of(path), folders, make)):
                 tally.add([Outcome(path, ("blocked",), listed.size)])
             elif is_folder:
                 saved_folders.append(Item(path, listed))
@@ -157,7 +142,7 @@ def restore(task: Task, progress: SharedProgress) -> Counts:
             for outcomes in workers.outcomes(work, batched(items, BATCH)):
                 journal.remember(outcomes)
                 tally.add(outcomes)
-    for folder, usable in folders.usable.items():
+    for folder, usable in folders.items():
         if folder and usable and _is_unfinished(file := f"{task.root}/{folder[:-1]}"):  # it had no object of its own
             _apply(file, Posix(None, None, None), FOLDER_MODE)
-    return tally.counts
+    return tally

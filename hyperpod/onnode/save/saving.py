@@ -167,7 +167,7 @@ def list_unsaved(task: Task, progress: SharedProgress) -> Counts:
     with Workers(task, progress) as workers:
         for outcomes in workers.outcomes(list_batch, _batches(task, _included(task, task.folders, tally), False)):
             tally.add(outcomes)
-    return tally.counts
+    return tally
 
 
 def _await_exports(task: Task, workers: Workers, progress: SharedProgress, pending: list[Outcome]) -> bool:
@@ -215,10 +215,10 @@ def save(task: Task, progress: SharedProgress) -> Counts:
                 tally.add(outcomes)
                 replaced.add(o._replace(labels=("replaced",)) for o in outcomes if "replaced" in o.labels)
                 pending += [outcome for outcome in outcomes if "pending" in outcome.labels]
-            if not UNSETTLED & tally.counts.keys():
-                if "unreadable" not in tally.counts:
+            if not UNSETTLED & tally.keys():
+                if "unreadable" not in tally:
                     store.write_index(task.bucket, updated_index(index, journal.entries()))
                 break
             # The last two passes are kept for saving what has not been exported, and for verifying that.
             await_exports &= number < PASSES - 3 and _await_exports(task, workers, progress, pending)
-    return {**tally.counts, **replaced.counts}
+    return {**tally, **replaced}

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, FIRST_EXCEPTION, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Callable, Dict, NamedTuple, TypeVar
 
@@ -64,14 +64,11 @@ class Outcome(NamedTuple):
     error: str = ""
 
 
-@dataclass
-class Tally:
-    counts: Counts = field(default_factory=dict)
-
+class Tally(Counts):
     def add(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
             for label in outcome.labels:
-                count = self.counts.get(label) or self.counts.setdefault(label, {"files": 0, "size": 0, "paths": []})
+                count = self.get(label) or self.setdefault(label, {"files": 0, "size": 0, "paths": []})
                 count["files"] += 1
                 count["size"] += outcome.size
                 if count["files"] <= EXAMPLES:

@@ -185,7 +185,7 @@ def failing_batch(tmp_path, monkeypatch, flags):
     worker.store = store_over(lambda *_, **__: Reply(200, {}, b""))
     tally = Tally()
     tally.add(save_batch(worker, Batch(None, ["file"], {}, False)))
-    return read_counts(tally.counts)
+    return read_counts(tally)
 
 
 def test_a_file_that_cannot_be_read_fails_the_save(tmp_path, monkeypatch):
