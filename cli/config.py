@@ -17,8 +17,6 @@ from hyperpod.config.workshop.check import check_manual_files, parameters_from
 from hyperpod.config.workshop.files import read_manual_files
 from hyperpod.config.workshop.importing import import_cluster
 from hyperpod.errors import Finding, FindingsError, HyperPodError, UsageError, refuse_errors
-from hyperpod.preflight.checks import preflight
-from hyperpod.stack.operations import read_deployed
 from hyperpod.stack.project import prepare_project
 from hyperpod.target import DEFAULT_FILE
 from hyperpod.yamlfile.document import read_document
@@ -155,6 +153,8 @@ def _check_cluster(path: Path, offline: bool, profile: str | None) -> list[Findi
     cluster, findings = check_file(path)
     if cluster is None or offline:
         return findings
+    from hyperpod.preflight.checks import preflight
+
     document = read_document(path)
     online = preflight(Aws(cluster.region, profile), cluster)
     return findings + [document.locate(finding) if finding.where else finding for finding in online]
@@ -196,7 +196,12 @@ def _render_cluster(what: Rendered, file: Path, offline: bool, profile: str | No
     if what == "provisioning-parameters" and cluster.setup == "managed":
         message = "with `setup: managed` there is no provisioning_parameters.json: AWS refuses it beside SlurmConfig"
         raise HyperPodError(message, "`hp render cluster-config` shows the layout")
-    deployed = rendering.placeholders(cluster) if offline else read_deployed(file, profile)
+    if offline:
+        deployed = rendering.placeholders(cluster)
+    else:
+        from hyperpod.stack.operations import read_deployed
+
+        deployed = read_deployed(file, profile)
     if what == "env":
         for key, value in rendering.env_vars(cluster, deployed).items():
             print(f"export {key}={shlex.quote(value)}")

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from hyperpod.errors import HyperPodError, Say, quiet
-from hyperpod.images.importing import resolve_image
 from hyperpod.jobs.client import Configuration, JobClient
 from hyperpod.jobs.files import grid, load_job, load_pipeline, load_sweep
 from hyperpod.jobs.job import Job, JobStatus
@@ -22,6 +21,8 @@ class Client(JobClient):
     def _with_image(self, spec: JobSpec, dry_run: bool) -> JobSpec:
         if not spec.container or spec.container.image.startswith("/"):
             return spec
+        from hyperpod.images.importing import resolve_image
+
         image = resolve_image(self, spec.container.image, dry_run=dry_run)
         return replace(spec, container=replace(spec.container, image=image))
 

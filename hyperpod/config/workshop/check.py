@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from botocore.session import get_session
-
 from hyperpod.config.load import moved
 from hyperpod.config.model import Cluster, User
 from hyperpod.config.render import PLACEHOLDER_MOUNT_NAME, fsx_dns_name, slurm_layout
@@ -57,6 +55,8 @@ def _check_ids(files: ManualFiles) -> Iterator[Finding]:
 
 @cache
 def _request_schema() -> Schema:
+    from botocore.session import get_session
+
     model = get_session().get_service_model("sagemaker")
     return _shape_schema(model.operation_model("CreateCluster").input_shape)
 
