@@ -1,8 +1,7 @@
 """What every part of one cluster shares."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pulumi
 
@@ -13,8 +12,7 @@ from hyperpod.config.model import Cluster
 Id: TypeAlias = pulumi.Input[str]
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     name: str  # the start of every resource's name
     opts: pulumi.ResourceOptions
     cluster: Cluster

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperpod import names
 from hyperpod.aws.cluster import cluster_tags, find_cluster, list_clusters
@@ -38,8 +38,7 @@ class Resource:
         return f"{self.kind} {self.id}"
 
 
-@dataclass(frozen=True)
-class Inventory:
+class Inventory(NamedTuple):
     resources: list[Resource]
     denied: list[str]  # kinds that we were not allowed to list
 

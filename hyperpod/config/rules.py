@@ -63,7 +63,7 @@ def check_instance_types(cluster: Cluster) -> Iterator[Finding]:
             yield Finding.error(message, "write `threads_per_core: 1`", f"{where}.threads_per_core")
 
 
-def check_partitions(cluster: Cluster) -> Iterator[Finding]:
+def check_workers_keys(cluster: Cluster) -> Iterator[Finding]:
     for where, group in _groups(cluster):
         if group.partition and group.role in ("controller", "login"):
             message = f"{group.name!r} has partition {group.partition!r}, but only workers run jobs"
@@ -71,10 +71,6 @@ def check_partitions(cluster: Cluster) -> Iterator[Finding]:
         elif (group.partition or "").upper() == "DEFAULT":
             message = f"Slurm reserves the partition name {group.partition!r}"
             yield Finding.error(message, "choose another name", f"{where}.partition")
-
-
-def check_health_checks(cluster: Cluster) -> Iterator[Finding]:
-    for where, group in _groups(cluster):
         facts = instance_facts(group.type)
         plain = facts and not facts.gpus and not group.type.startswith("ml.trn")
         if group.health_checks and (plain or group.role in ("controller", "login")):
@@ -170,8 +166,7 @@ RULES: tuple[Callable[[Cluster], Iterator[Finding]], ...] = (
     check_roles,
     check_group_names,
     check_instance_types,
-    check_partitions,
-    check_health_checks,
+    check_workers_keys,
     check_region,
     check_cidr,
     check_file_system,

@@ -3,8 +3,7 @@
 
 import copy
 import re
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from hyperpod.aws import shapes
 from hyperpod.aws.cluster import UNDER_WAY, LiveCluster, is_paused, watch
@@ -20,8 +19,7 @@ _IAM_SECONDS = 120
 Request: TypeAlias = shapes.sagemaker.CreateClusterRequestTypeDef
 
 
-@dataclass(frozen=True)
-class WantedCluster:
+class WantedCluster(NamedTuple):
     request: Request
     workers: list[str]  # the groups that a pause keeps at zero
 

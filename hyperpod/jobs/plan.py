@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperpod.errors import HyperPodError, UsageError
 from hyperpod.jobs import directives
@@ -39,8 +39,7 @@ class Plan:
         return "\n".join(text for name, text in self.files.items() if name.endswith(("job.sbatch", "notice.sbatch")))
 
 
-@dataclass(frozen=True)
-class PlanContext:
+class PlanContext(NamedTuple):
     survey: Survey
     cluster: str
     stamp: str  # names this submission: the same stamp is never submitted twice

@@ -46,10 +46,10 @@ def behind(wanted: Wanted, statuses: Statuses, parts: Collection[str] = ("users"
     return [node for node, status in ours.items() if status and differs(node, status)]
 
 
-def apply_setup(target: Target, say: Say, only_users: bool = False) -> None:
+def apply_setup(target: Target, say: Say) -> None:
     """Have each outdated node fetch the uploaded scripts and run them. Running jobs carry on."""
     wanted, statuses = _wanted(target), read_statuses(target)
-    _update(target, wanted, statuses, say, only_users)
+    _update(target, wanted, statuses, say, only_users=False)
     if problem := _silence(statuses):
         raise problem
 

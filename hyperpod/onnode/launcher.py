@@ -104,11 +104,9 @@ class InstalledLauncher(NamedTuple):
             return {name: path.read_text("utf-8") if only in (None, path.stem) else "" for name, path in paths.items()}
 
     def look(self, paths: list[str]) -> dict[str, Any]:
-        def is_missing(path: str) -> bool:
-            return not os.access(path, os.R_OK) or (os.path.isdir(path) and not any(Path(path).iterdir()))
-
+        missing = [p for p in paths if not os.access(p, os.R_OK) or (os.path.isdir(p) and not os.listdir(p))]
         installed = self.source.exists() and (self.environment / "bin/python").exists()
-        return {"installed": installed, "missing": list(filter(is_missing, paths))}
+        return {"installed": installed, "missing": missing}
 
     def install(self) -> None:
         if not self.source.exists():

@@ -4,7 +4,8 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from hyperpod.errors import Finding, HyperPodError, refuse_errors
 from hyperpod.images.importing import future_path, resolve_image
@@ -37,8 +38,7 @@ _AUTO_CHECKPOINT = "recipes.exp_manager.auto_checkpoint.enabled"
 _SRUN = ["--container-writable", "--open-mode=append", "--kill-on-bad-exit=1"]
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     """A run with everything decided."""
 
     run: RecipeRun

@@ -1,9 +1,9 @@
 """`up` and `down`: Pulumi's own, after its state and AWS have been made to agree again if a run was killed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperpod import names
 from hyperpod.aws.inventory import Inventory, Resource
@@ -20,8 +20,7 @@ _SIZE = "pulumi-python:dynamic/hyperpod:FileSystemSize"
 _CLAIM = "pulumi-python:dynamic/hyperpod:Claim"
 
 
-@dataclass(frozen=True)
-class State:
+class State(NamedTuple):
     resources: list[dict[str, Any]]
     interrupted: bool  # some operation began and was never heard of again
 
@@ -52,8 +51,7 @@ def read_state(pulumi: Pulumi) -> State:
     return State(stored.get("resources") or [], bool(stored.get("pending_operations")))
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(NamedTuple):
     file: Path
     pulumi: Pulumi
     state: State

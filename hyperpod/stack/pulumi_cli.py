@@ -10,9 +10,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hyperpod.errors import HyperPodError, Say
 from hyperpod.names import COST_STREAM
@@ -65,8 +64,7 @@ def has_passphrase() -> bool:
     return "PULUMI_CONFIG_PASSPHRASE" in os.environ or "PULUMI_CONFIG_PASSPHRASE_FILE" in os.environ
 
 
-@dataclass(frozen=True)
-class Pulumi:
+class Pulumi(NamedTuple):
     folder: Path
     profile: str | None = None
 

@@ -97,3 +97,9 @@ def test_the_manual_shows_the_examples_as_they_are():
     manual = (EXAMPLES.parents[1] / "docs/jobs.md").read_text()
     for name in ("job.yaml", "sweep.yaml", "pipeline.yaml", "submit.py"):
         assert (EXAMPLES / name).read_text() in manual
+
+
+def test_a_program_may_override_with_a_number_of_gpus_and_a_path_as_text(file, tmp_path):
+    file("echo hi", "go.sh")
+    spec = hyperpod.load_job(file("script: go.sh"), {"gpus": 4, "workdir": str(tmp_path)})
+    assert (spec.gpus, spec.workdir, spec.script.in_workdir) == (4, tmp_path, True)

@@ -51,7 +51,7 @@ def test_only_outdated_nodes_are_updated_and_the_controller_goes_first(cluster_o
     target, waves = cluster_of({"gpus/1": OLD_SCRIPTS, "gpus/2": CURRENT, "gpus/3": OLD_USERS, "head/1": OLD_SCRIPTS})
     assert node_setup.outdated_nodes(target) == ["gpus/1", "gpus/3", "head/1"]
     node_setup.apply_setup(target, print)
-    node_setup.apply_setup(target, print, only_users=True)
+    node_setup.catch_up(target, node_setup.wanted_setup(target.config), print)
     assert waves == [["head/1"], ["gpus/1", "gpus/3"], ["gpus/3"]]
 
 

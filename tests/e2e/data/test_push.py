@@ -290,3 +290,9 @@ def test_an_interrupted_push_resumes_and_leaves_no_multipart_upload(store, tree,
     assert store.push(source).sent == ["large"]
     assert not uploads()
     assert store.get("large")["Body"] == LARGE
+
+
+def test_one_named_object_is_sent_whatever_is_excluded(store):
+    store.put("from/a.json", b"{}")
+    store.push(f"{store.url}/from/a.json", "/to/a.json", exclude=["*.json"])
+    assert store.get("to/a.json")["Body"] == b"{}"

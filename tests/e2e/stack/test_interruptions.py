@@ -37,7 +37,7 @@ FAULTS = {
     "a lost reply": {"lose_reply": {"CreateCluster": 1}},
     "throttling": {"throttle": {"*": 0.1}},
 }
-# The whole matrix takes a quarter of an hour, so `make test` runs these and `make test-full` all.
+# The whole matrix takes a quarter of an hour, so `make test` runs these and `make test-rest` the others.
 ALWAYS = {
     ("up", "fsx:CREATING", "SIGKILL", "up"),
     ("up", "CreateCluster:reply", "SIGKILL", "down"),
