@@ -2,17 +2,17 @@
 
 | Wanted                 | `2`  | `1e3`  | `3.10` | `08` | `no`  | `true` | `12:00:00` |
 |------------------------|------|--------|--------|------|-------|--------|------------|
-| text only              | text | text   | text   | text | text  | text   | text       |
-| text or other scalars  | 2    | text   | text   | text | text  | True   | text       |
+| text                   | text | text   | text   | text | text  | text   | text       |
 | a number or a boolean  | 2    | 1000.0 | 3.1    | text | False | True   | text       |
 | anything (no schema)   | 2    | 1000.0 | 3.1    | text | text  | True   | text       |
 
 Text where a number is wanted then fails the schema, so nothing changes its meaning silently.
+A schema gives its choices as a list under `type`, which never has text beside a number or a boolean.
 """
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,20 +52,20 @@ def parse_document(text: str, source: str, schema: Schema | None = None) -> Docu
     root, findings = compose(tidy(text), source)
     lines = {"": root.line}
 
-    def convert(node: Node, name: str, wanted: list[Schema]) -> Any:
-        wanted = [branch for one in wanted for branch in _branches(one, schema or {})]
+    def convert(node: Node, name: str, wanted: Schema) -> Any:
+        if schema and "$ref" in wanted:
+            wanted = schema["$defs"][wanted["$ref"].removeprefix("#/$defs/")]
         if isinstance(node.value, str):
-            return _scalar(node.value, _types(wanted)) if node.plain else node.value
+            return _scalar(node.value, wanted) if node.plain else node.value
         if isinstance(node.value, list):
-            items = [one["items"] for one in wanted if "items" in one]
             lines.update((f"{name}[{index}]", item.line) for index, item in enumerate(node.value))
-            return [convert(item, f"{name}[{index}]", items) for index, item in enumerate(node.value)]
+            return [convert(item, f"{name}[{index}]", wanted.get("items", {})) for index, item in enumerate(node.value)]
         prefix = f"{name}." if name else ""
         lines.update((prefix + key, entry[0].line) for key, entry in node.value.items())
         return {key: convert(entry[1], prefix + key, _property(wanted, key)) for key, entry in node.value.items()}
 
     repeated = [key for key, entry in root.value.items() if entry[0].repeated] if isinstance(root.value, dict) else []
-    return Document(source, convert(root, "", [schema] if schema else []), lines, tuple(findings), repeated)
+    return Document(source, convert(root, "", schema or {}), lines, tuple(findings), repeated)
 
 
 def read_document(path: Path, schema: Schema | None = None) -> Document:
@@ -111,49 +111,19 @@ def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
-def _branches(schema: Schema | bool, root: Schema) -> Iterator[Schema]:
-    if isinstance(schema, bool):
-        return
-    yield schema
-    if "$ref" in schema:
-        target = root
-        for part in schema["$ref"].split("/")[1:]:
-            target = target[part]
-        yield from _branches(target, root)
-    for word in ("anyOf", "oneOf", "allOf"):
-        for branch in schema.get(word, ()):
-            yield from _branches(branch, root)
+def _property(wanted: Schema, key: str) -> Schema:
+    return wanted.get("properties", {}).get(key) or wanted.get("additionalProperties") or {}
 
 
-def _property(wanted: list[Schema], key: str) -> list[Schema]:
-    found = []
-    for one in wanted:
-        named = [one["properties"][key]] if key in one.get("properties", ()) else []
-        named += [inner for pattern, inner in one.get("patternProperties", {}).items() if re.search(pattern, key)]
-        found += named or [one.get("additionalProperties", True)]
-    return found
-
-
-def _types(wanted: list[Schema]) -> set[str]:
-    types: set[str] = set()
-    for one in wanted:
-        named = one.get("type", ())
-        types.update([named] if isinstance(named, str) else named)
-        types.update({str: "string", bool: "boolean"}.get(type(choice), "number") for choice in one.get("enum", ()))
-    return types
-
-
-def _scalar(text: str, types: set[str]) -> Any:
+def _scalar(text: str, wanted: Schema) -> Any:
+    named = wanted.get("type", "string" if "enum" in wanted else ())
+    types, word = {named} if isinstance(named, str) else set(named), text.lower()
     if text in _NULLS:
         return None
-    exact = "string" in types  # then a value changes type only if it would be printed back as it was written
-    if not types or "boolean" in types:
-        word = text if exact else text.lower()
-        if word in ("true", "false") or (types and not exact and word in _BOOLEANS):
-            return _BOOLEANS[word]
-    number: float | None = None
+    if word in _BOOLEANS and ("boolean" in types if types else word in ("true", "false")):
+        return _BOOLEANS[word]
     if _INTEGER.fullmatch(text) and (not types or types & {"integer", "number"}):
-        number = int(text)
-    elif _DECIMAL.fullmatch(text) and (not types or "number" in types) and math.isfinite(float(text)):
-        number = float(text)
-    return text if number is None or (exact and str(number) != text) else number
+        return int(text)
+    if _DECIMAL.fullmatch(text) and (not types or "number" in types) and math.isfinite(float(text)):
+        return float(text)
+    return text

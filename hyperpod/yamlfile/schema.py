@@ -5,13 +5,13 @@ may be a secret, is never shown.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from hyperpod.errors import Finding
-from hyperpod.portable.batches import as_list, group_by
+from hyperpod.portable.batches import as_list
 from hyperpod.wording import closest, suggestion
 from hyperpod.yamlfile.tree import Key, Schema, key_name
 
@@ -28,7 +28,6 @@ _BOUNDS = {
     "minimum": "be at least {}",
     "maximum": "be at most {}",
     "exclusiveMinimum": "be more than {}",
-    "exclusiveMaximum": "be less than {}",
     "minLength": "have {} or more characters",
     "maxLength": "have at most {} characters",
     "minItems": "have {} or more entries",
@@ -66,47 +65,33 @@ def _problems(error: ValidationError) -> Iterator[Problem]:
     key: Key = tuple(error.absolute_path)
     schema: Any = error.schema
     value: Any = error.instance
+    known = schema.get("properties", {})
     if error.validator == "additionalProperties":
-        known = schema.get("properties", {})
-        for name in _unknown_keys(value, schema):
+        for name in (name for name in value if name not in known):
             fix = suggestion(name, known, f"remove it; the keys here are {', '.join(known)}")
             yield _problem((*key, name), f"unknown key {name!r}" + (f" in {key_name(key)}" if key else ""), fix)
     elif error.validator == "required":
-        misspelt = {closest(name, schema.get("properties", {})) for name in _unknown_keys(value, schema)}
+        misspelt = {closest(name, known) for name in value if name not in known}
         for name in schema["required"]:
             if name not in value and (name not in misspelt or schema.get("additionalProperties") is not False):
-                about = schema.get("properties", {}).get(name, {}).get("description", "")
+                about = known.get(name, {}).get("description", "")
                 fix = f"add `{name}:`" + (f". {about}" if about else "")
                 yield _problem((*key, name), f"{key_name(key) or 'the file'} has no {name!r}", fix)
-    elif error.context:
-        yield from _nearest_branch(error, key)
     elif "propertyNames" in error.absolute_schema_path:
         must, fix = _requirement(error)
         yield _problem((*key, value), f"the key {_show(value)} in {key_name(key) or 'the file'} {must}", fix)
-    elif isinstance(schema, Mapping) and schema.get("writeOnly"):
+    elif not key and value is None:
+        yield _problem(key, "the file is empty", "check that it was saved")
+    else:
         must, fix = _requirement(error)
-        yield _problem(key, f"{key_name(key)} {must}", fix)
-    else:
-        yield _value_problem(key, value, *_requirement(error))
-
-
-def _nearest_branch(error: ValidationError, key: Key) -> Iterator[Problem]:
-    """Of an anyOf or oneOf, report only the branch that the value was meant for."""
-    branches = group_by(error.context, lambda inner: inner.relative_schema_path[0])
-    wrong_kind = [inner for inner in error.context if inner.validator == "type" and not inner.relative_path]
-    meant = [errors for errors in branches.values() if not any(inner in wrong_kind for inner in errors)]
-    if meant:
-        for inner in min(meant, key=len):
-            yield from _problems(inner)
-    else:
-        kinds = [kind for inner in wrong_kind for kind in as_list(inner.validator_value)]
-        yield _value_problem(key, error.instance, *_wrong_kind(error.instance, kinds))
+        shown = "" if schema.get("writeOnly") else f": it is {_show(value)}"
+        yield _problem(key, f"{key_name(key) or 'the file'} {must}{shown}", fix)
 
 
 def _requirement(error: ValidationError) -> tuple[str, str]:
     schema: Any = error.schema
     wanted: Any = error.validator_value
-    advice = schema.get("x-fix", "") if isinstance(schema, Mapping) else ""
+    advice = schema.get("x-fix", "")
     if error.validator == "type":
         return _wrong_kind(error.instance, as_list(wanted))
     if error.validator == "enum":
@@ -135,17 +120,6 @@ def _wrong_kind(value: Any, kinds: list[str]) -> tuple[str, str]:
     else:
         fix = "put it in quotes" if "string" in kinds else f"write {wanted}"
     return f"must be {wanted}", fix
-
-
-def _unknown_keys(value: Mapping[str, Any], schema: Schema) -> list[str]:
-    known, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
-    return [name for name in value if name not in known and not any(re.search(p, name) for p in patterns)]
-
-
-def _value_problem(key: Key, value: Any, must: str, fix: str) -> Problem:
-    if not key and value is None:
-        return _problem(key, "the file is empty", "check that it was saved")
-    return _problem(key, f"{key_name(key) or 'the file'} {must}: it is {_show(value)}", fix)
 
 
 def _problem(key: Key, message: str, fix: str) -> Problem:

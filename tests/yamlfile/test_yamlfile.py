@@ -1,14 +1,19 @@
+import json
 import random
+import re
+from importlib.resources import files
 
 import pytest
 
 from hyperpod.config.identity import read_identity
+from hyperpod.config.load import cluster_schema
 from hyperpod.errors import FindingsError, HyperPodError
+from hyperpod.jobs.files import pipeline_schema, sweep_schema
 from hyperpod.yamlfile.document import dump_yaml, parse_document, read_checked, read_document
 from hyperpod.yamlfile.text import MAX_BYTES
 
 TEXT, NUMBER, SWITCH = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
-SCALAR = {"type": ["string", "number", "boolean"]}
+TEXTS = {"type": ["string", "array"], "items": TEXT}
 
 
 def value(text, schema):
@@ -16,7 +21,7 @@ def value(text, schema):
 
 
 @pytest.mark.parametrize("text", ["no", "1e3", "08", "010", "12:00:00", "3.10", "0x1f", "1_000", "2024-01-02", ".inf"])
-@pytest.mark.parametrize("schema", [TEXT, SCALAR])
+@pytest.mark.parametrize("schema", [TEXT, TEXTS])
 def test_a_trap_stays_as_typed_where_text_is_allowed(text, schema):
     assert value(text, schema) == text
 
@@ -26,9 +31,8 @@ def test_a_trap_stays_as_typed_where_text_is_allowed(text, schema):
     [
         ("2", TEXT, "2"),
         ("true", TEXT, "true"),
-        ("2", SCALAR, 2),
-        ("0.5", SCALAR, 0.5),
-        ("true", SCALAR, True),
+        ("2", TEXTS, "2"),
+        ("2", {"enum": ["2"]}, "2"),
         ("1e3", NUMBER, 1000.0),
         ("1e999", NUMBER, "1e999"),
         ("010", NUMBER, "010"),
@@ -39,7 +43,7 @@ def test_a_trap_stays_as_typed_where_text_is_allowed(text, schema):
         ("True", None, True),
         ("1e-4", None, 0.0001),
         ("", TEXT, None),
-        ("[1, no]", {"anyOf": [TEXT, {"type": "array", "items": TEXT}]}, ["1", "no"]),
+        ("[1, no]", TEXTS, ["1", "no"]),
         ("{no: 1}", {"additionalProperties": TEXT}, {"no": "1"}),
     ],
 )
@@ -106,7 +110,7 @@ def test_a_merged_key_yields_to_the_mappings_own():
 
 
 def test_only_the_meant_branch_of_a_choice_is_reported(tmp_path):
-    schema = {"items": {"anyOf": [TEXT, {"type": "object", "properties": {"nodes": NUMBER}}]}}
+    schema = {"items": {"type": ["string", "object"], "properties": {"nodes": NUMBER}}}
     (tmp_path / "f").write_text("- fine\n- nodes: many\n- [x]\n")
     with pytest.raises(FindingsError) as raised:
         read_checked(tmp_path / "f", schema)
@@ -114,6 +118,13 @@ def test_only_the_meant_branch_of_a_choice_is_reported(tmp_path):
         "[1].nodes must be a number: it is 'many'",
         "[2] must be text or keys with values: it is a list of 1",
     ]
+
+
+def test_our_schemas_use_only_what_the_reader_follows():
+    recipe = json.loads(files("hyperpod.recipes").joinpath("recipe.schema.json").read_bytes())
+    text = json.dumps([cluster_schema(), sweep_schema(), pipeline_schema(), recipe])
+    assert not re.findall(r'"(anyOf|oneOf|allOf|patternProperties|exclusiveMaximum)"', text)
+    assert not re.findall(r'"type": \[[^]]*"(integer|number|boolean)"', text)
 
 
 def test_what_is_dumped_reads_back_the_same():
