@@ -130,10 +130,8 @@ class Connection:
 
     def _settings(self, selector: str | None = None) -> dict[str, str]:
         # When the shared login is full (sshd allows ten sessions) or has just died, ssh makes one of its own.
-        identity = self._key.file if self.target.identity else None
-        helper = openssh.helper(self.target, self.roster.region, self.roster.account, identity)
         host = "_" + openssh.literal(selector or self._selector or "")
-        return openssh.proxy_settings(helper, host, self._key.file) | {
+        return openssh.proxy_settings(self.target, self.roster, host, self._key.file) | {
             "User": self.user,
             "ControlPath": openssh.quoted(openssh.literal(self._master)),
             "LogLevel": "FATAL",

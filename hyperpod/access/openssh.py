@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from hyperpod.access.roster import Roster
 from hyperpod.access.ssm import Session
 from hyperpod.errors import HyperPodError
 from hyperpod.home import folder, home
@@ -45,20 +46,17 @@ def quoted(path: str | Path) -> str:
     return json.dumps(str(path), ensure_ascii=False)
 
 
-def helper(target: Target, region: str, account: str, identity: str | Path | None) -> list[str]:
-    """The start of a command line for `hyperpod.access.proxy`, which ssh runs in an environment of its own."""
-    cluster = [target.name, region, account, target.chosen_profile or "", str(identity or "")]
+def proxy_settings(target: Target, roster: Roster, node: str, key_file: Path) -> dict[str, str]:
+    """With these, ssh finds the node, and checks its key, by itself. It runs our proxy in an environment of its own."""
+    identity = str(key_file) if target.identity else ""
+    cluster = [target.name, roster.region, roster.account, target.chosen_profile or "", identity]
     argv = ["/usr/bin/env", f"HP_HOME={home()}", sys.executable, "-P", "-m", "hyperpod.access.proxy", *cluster]
-    return [literal(word) for word in argv]
-
-
-def proxy_settings(helper_argv: list[str], node: str, key_file: Path) -> dict[str, str]:
-    """With these, ssh finds the node, and checks its key, by itself."""
+    proxy = [*map(literal, argv), node, "%r"]
     return {
         **SETTINGS,
         "IdentityFile": quoted(literal(key_file)),
-        "ProxyCommand": shlex.join([*helper_argv, node, "%r"]),
-        "KnownHostsCommand": shlex.join([*helper_argv, node, "%r", "%I", "%K"]),
+        "ProxyCommand": shlex.join(proxy),
+        "KnownHostsCommand": shlex.join([*proxy, "%I", "%K"]),
     }
 
 

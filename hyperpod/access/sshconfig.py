@@ -45,8 +45,7 @@ def plan_entry(target: Target) -> HostEntry:
     names = dict.fromkeys(["controller", *(node.group for node in roster.nodes)])
     hosts = [alias, *(f"{alias}_{name}" for name in names)]  # editors offer only the hosts that are spelt out
     key = choose_key(target.identity)
-    helper = openssh.helper(target, roster.region, roster.account, key.file if target.identity else None)
-    settings = {"User": check_user(target.user), **openssh.proxy_settings(helper, "%n", key.file)}
+    settings = {"User": check_user(target.user), **openssh.proxy_settings(target, roster, "%n", key.file)}
     lines = [
         "# Written by `hp ssh-config`, which will overwrite any edit.",
         f"Host {' '.join(hosts)} {alias}_*",

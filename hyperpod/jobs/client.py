@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from hyperpod.access.connection import Connection
@@ -55,8 +54,7 @@ class JobClient:
 
     def preview(self, work: JobSpec | Sweep | Pipeline) -> str:
         """The sbatch scripts that submitting would write."""
-        notify = (work.job if isinstance(work, Sweep) else work).notify
-        return submission.preview(self.connection, self._planner(work, dry_run=True), notify, self.say)
+        return submission.preview(self.connection, self._planner(work, dry_run=True), self.say)
 
     def ledger(self, sweep: Sweep) -> list[Configuration]:
         root = sweep_folder(sweep, self.survey())
@@ -94,10 +92,7 @@ class JobClient:
         return str(self.connection.call(requests.read_text, path=path))
 
     def _submit(self, work: JobSpec | Sweep | Pipeline, keep_done: bool = False) -> list[Job]:
-        whole = work.job if isinstance(work, Sweep) else work
-        planner = self._planner(work, keep_done=keep_done)
-        workdir = whole.workdir and Path(whole.workdir)
-        receipt = submission.submit(self.connection, work, planner, workdir, whole.notify, self.say)
+        receipt = submission.submit(self.connection, work, self._planner(work, keep_done=keep_done), self.say)
         if receipt["ledger"]:
             self.say(f"sweep {receipt['name']}: queued {receipt['queued']} ({receipt['ledger']})")
         return [Job(self.connection, job["id"], self.say, job["folder"]) for job in receipt["jobs"]]

@@ -30,7 +30,7 @@ class Plan:
     needs: dict[str, str]  # paths that must exist, and what each is
     containers: bool
     notice: dict[str, str] | None
-    secrets: list[str]
+    secrets: list[str]  # those that the user must have stored
     waits_for_repair: bool
     notes: list[str]
     sweep: dict[str, Any] | None = None
@@ -169,7 +169,7 @@ def _plan(name: str, runs: Sequence[Run], notify: str | None, context: PlanConte
         files["notice.sbatch"] = render_notice(first, _notice_directives(first, survey))
         secret = webhook_secret(notify)
         notice = {"cluster": context.cluster} | ({"secret": secret} if secret else {"topic": notify})
-        secrets += [secret] if secret else []
+        secrets += [notify] if secret == notify else []
     notes = list(dict.fromkeys(note for run in runs for note in run.placement.notes))
     if survey.results.startswith(f"{survey.home}/"):
         notes.append(f"/fsx/results is not writable, so results go to {survey.results}, which may not reach S3")

@@ -20,6 +20,7 @@ from hyperpod.home import digest, folder
 from hyperpod.jobs.checks import WEBHOOK, check_variable
 from hyperpod.jobs.placement import NeverStarts
 from hyperpod.jobs.plan import Plan, PlanContext, webhook_secret
+from hyperpod.jobs.spec import JobSpec, Pipeline, Sweep
 from hyperpod.jobs.survey import Partition, Survey
 from hyperpod.names import new_stamp
 from hyperpod.onnode.jobs import secrets as stored
@@ -53,30 +54,29 @@ def _plan(connection: Connection, planner: Planner, stamp: str, survey: Survey) 
     return planner(PlanContext(survey._replace(empty_groups=empty), target.name, stamp))
 
 
-def preview(connection: Connection, planner: Planner, notify: str | None, say: Say) -> str:
+def preview(connection: Connection, planner: Planner, say: Say) -> str:
     plan = _plan(connection, planner, new_stamp(), survey := read_survey(connection))
-    for text in (*plan.notes, *(f"there is no secret {name} yet" for name in _missing_secrets(plan, survey, notify))):
+    for text in (*plan.notes, *(f"there is no secret {name} yet" for name in _missing_secrets(plan, survey))):
         note(say, text)
     return plan.scripts()
 
 
-def submit(
-    connection: Connection, work: object, planner: Planner, workdir: Path | None, notify: str | None, say: Say
-) -> Any:
+def submit(connection: Connection, work: JobSpec | Sweep | Pipeline, planner: Planner, say: Say) -> Any:
     """Returns the cluster's receipt. `work` is what is being submitted, by which a repeat is recognised."""
-    code = b""
-    if workdir:
+    whole, code = work.job if isinstance(work, Sweep) else work, b""
+    url = whole.notify if WEBHOOK.fullmatch(whole.notify or "") else None
+    if whole.workdir:
         from hyperpod.jobs.workdir import pack
 
-        code = pack(workdir, say, notify if _made_secret(notify) else None)
-    same = digest(work, notify, len(code), code[-8:])  # gzip ends in a CRC
+        code = pack(Path(whole.workdir), say, url)
+    same = digest(work, whole.notify, len(code), code[-8:])  # gzip ends in a CRC
     who = f"{connection.roster.cluster_id}-{connection.user}"
     with _marker(folder("jobs") / f"{who}-unconfirmed-{same}", say) as marker:
         plan = _plan(connection, planner, stamp := marker.suffix[1:], survey := read_survey(connection))
-        for name in _missing_secrets(plan, survey, notify):
+        for name in _missing_secrets(plan, survey):
             raise HyperPodError(f"there is no secret {name}", f"run `hp secret set {name}`")
-        if notify and (webhook := _made_secret(notify)) and webhook not in survey.secrets:
-            store_secret(connection, survey.secrets_folder, webhook, notify, say)
+        if url and (webhook := webhook_secret(url)) and webhook not in survey.secrets:
+            store_secret(connection, survey.secrets_folder, webhook, url, say)
         payload = _stage(connection, code, f"{survey.home}/.hyperpod-{stamp}.tar.gz")
         receipt = _send(connection, {"plan": vars(plan), **payload}, marker)
     for text in plan.notes:
@@ -84,12 +84,8 @@ def submit(
     return receipt
 
 
-def _made_secret(notify: str | None) -> str | None:
-    return webhook_secret(notify) if notify and WEBHOOK.fullmatch(notify) else None
-
-
-def _missing_secrets(plan: Plan, survey: Survey, notify: str | None) -> list[str]:
-    return [name for name in dict.fromkeys(plan.secrets) if name not in (*survey.secrets, _made_secret(notify))]
+def _missing_secrets(plan: Plan, survey: Survey) -> list[str]:
+    return [name for name in dict.fromkeys(plan.secrets) if name not in survey.secrets]
 
 
 def _stage(connection: Connection, code: bytes, remote: str) -> dict[str, str | None]:
