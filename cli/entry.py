@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from pathlib import Path
 from typing import Any
 
 from hyperpod.aws.session import reported
@@ -41,7 +40,5 @@ def main() -> None:
     from .ssh import log_in
 
     words, node = asked.pop("words"), asked.pop("node", None)
-    if "file" in asked:
-        asked["file"] = Path(asked["file"])
     with reported():
         log_in(Target(**asked), words, node)

@@ -38,4 +38,4 @@ def connect(
     say: Say = quiet,
 ) -> Client:
     """The cluster in ./cluster.yaml or in `file`, or any HyperPod Slurm cluster by name. Logs in on first use."""
-    return Client(Target(cluster, region, profile, Path(file) if file else None, user, identity), say)
+    return Client(Target(cluster, region, profile, file, user, identity), say)

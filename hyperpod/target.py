@@ -22,13 +22,13 @@ class Target:
         cluster: str | None = None,
         region: str | None = None,
         profile: str | None = None,
-        file: Path | None = None,
+        file: str | Path | None = None,
         user: str = DEFAULT_USER,
         identity: str | Path | None = None,
     ) -> None:
         self.user, self.identity = user, identity  # the account on the nodes, and the key if it is not ours
         self._cluster, self.region_option, self.profile = cluster, region, profile
-        self.file = None if cluster else file or DEFAULT_FILE
+        self.file = None if cluster else Path(file or DEFAULT_FILE)
 
     @cached_property
     def _named(self) -> tuple[str, str | None]:
@@ -48,11 +48,6 @@ class Target:
     def is_named(self) -> bool:
         """False if no option names a cluster and there is no cluster file here."""
         return self.file != DEFAULT_FILE or DEFAULT_FILE.exists()
-
-    @property
-    def given_region(self) -> str | None:
-        """None when it is left to the AWS profile. Unlike `region`, it never imports boto3."""
-        return self.aws.given_region
 
     @property
     def chosen_profile(self) -> str | None:

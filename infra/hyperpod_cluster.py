@@ -1,7 +1,7 @@
 """The whole cluster as one component."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import cast
 
 import pulumi
@@ -10,7 +10,6 @@ import pulumi_aws as aws
 from hyperpod import names
 from hyperpod.aws import policies
 from hyperpod.aws.network import require_subnet, second_zone, subnet_in_another_zone
-from hyperpod.aws.session import tag_list, tag_values
 from hyperpod.config import render
 from hyperpod.config.model import Cluster, Deployed
 from hyperpod.config.subnets import plan_subnets
@@ -143,5 +142,5 @@ def _admit(target: Target, cluster: Cluster) -> str:
 
 
 def _request(cluster: Cluster, deployed: Deployed, owner: str) -> str:
-    request = render.create_request(cluster, deployed)
-    return json.dumps({**request, "Tags": tag_list({**tag_values(request["Tags"]), names.OWNER_TAG: owner})})
+    owned = replace(cluster, tags={**cluster.tags, names.OWNER_TAG: owner})
+    return json.dumps(render.create_request(owned, deployed))

@@ -79,7 +79,7 @@ def _ask_a_node(aws: Aws, roster: Roster) -> Iterator[dict[str, Any]]:
 
 
 def _place(target: Target) -> str:
-    return digest(target.given_region, target.chosen_profile)
+    return digest(target.aws.given_region, target.chosen_profile)
 
 
 def _lookups(name: str) -> Cache:
@@ -114,7 +114,7 @@ def by_name(target: Target) -> Target:
     cache = Cache(f"file-{digest(target.file.absolute())}")
     content = digest(target.file.read_bytes(), target.region_option)
     if not (named := cache.read().get(content)):
-        cache.write({content: (named := [target.name, target.given_region])})
+        cache.write({content: (named := [target.name, target.aws.given_region])})
     return Target(named[0], named[1], target.profile, None, target.user, target.identity)
 
 

@@ -112,7 +112,7 @@ class Runtime(NamedTuple):
         argv, pipe = ["sudo", "-n", *PYTHON] if self.sudo else PYTHON, subprocess.PIPE
         with tempfile.TemporaryFile() as errors:
             process = self.shell.popen(argv, stdin=pipe, stdout=pipe, stderr=errors)
-            with _Input(process) as stdin, _deadline(process, name, self.timeout):
+            with closing(_Input(process)) as stdin, _deadline(process, name, self.timeout):
                 stdin.write(request)
                 for line in map(AfterMark(), process.stdout or ()):
                     if not line.endswith(b"\n"):  # noise, or cut off
@@ -156,20 +156,17 @@ class _Input:
             all(self.write(_line(item)) for item in chain(feed, [None]))
         except Exception as error:
             self._failure = error
-            self._close()  # at which the node takes back what is unfinished, and answers
+            self._end_input()  # at which the node takes back what is unfinished, and answers
 
-    def _close(self) -> None:
+    def _end_input(self) -> None:
         with suppress(BrokenPipeError):
             self._stdin.close()
 
-    def __enter__(self) -> "_Input":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._process.terminate()
         if self._feeder:
             self._feeder.join()
-        self._close()
+        self._end_input()
         self._process.__exit__(None, None, None)
         if self._failure:
             raise self._failure

@@ -46,6 +46,7 @@ class Aws:
 
     @property
     def region(self) -> str:
+        """Unlike `given_region`, this imports boto3 when the region is left to the profile."""
         return self.given_region or self.session.region_name or ""
 
     @cached_property

@@ -17,7 +17,6 @@ _COMMANDS = ("train_cmd", "cuda_cmd", "decode_cmd", "mkgraph_cmd")
 
 class PartitionSize(NamedTuple):
     name: str
-    nodes: int
     fewest_gpus: int  # on any of its nodes
     most_gpus: int
     has_gres: bool
@@ -37,7 +36,7 @@ def partitions(survey: Survey) -> list[PartitionSize]:
         gpus = [gpus_on(node, survey) for node in nodes]
         if nodes and partition.state == "up":
             has_gres, has_memory = any(node.gpus for node in nodes), all(node.memory_mib > 1 for node in nodes)
-            found.append(PartitionSize(name, len(nodes), min(gpus), max(gpus), has_gres, has_memory))
+            found.append(PartitionSize(name, min(gpus), max(gpus), has_gres, has_memory))
     return found
 
 
