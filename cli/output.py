@@ -1,6 +1,7 @@
 """Results go to stdout; progress and questions go to stderr."""
 
 import json
+import shutil
 import signal
 import sys
 import threading
@@ -26,14 +27,18 @@ def print_json(value: object) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut. A pipe gets plain columns, for `grep` and `awk`; so does a list too long for rich."""
+    """Nothing is cut, and only the last column wraps. A pipe, a long list and a narrow terminal get plain columns."""
     cells = [[header.upper() for header in headers], *(["-" if c in (None, "") else str(c) for c in r] for r in rows)]
-    if not sys.stdout.isatty() or len(cells) > _MOST_DRAWN:
-        print("\n".join(aligned(cells)))
+    lines = aligned(cells)
+    room = shutil.get_terminal_size().columns - lines[0].rindex(cells[0][-1])  # for the last column
+    if not sys.stdout.isatty() or len(cells) > _MOST_DRAWN or room < 20:
+        print("\n".join(lines))
         return
     from rich import console, table
 
-    drawn = table.Table(*(table.Column(header, overflow="fold") for header in cells[0]), box=None, pad_edge=False)
+    drawn = table.Table(
+        *(table.Column(h, overflow="fold", no_wrap=h != cells[0][-1]) for h in cells[0]), box=None, pad_edge=False
+    )
     for row in cells[1:]:
         drawn.add_row(*row)
     console.Console(markup=False, emoji=False, highlight=False).print(drawn)

@@ -20,11 +20,11 @@ from typing import Any, NamedTuple, ParamSpec, Protocol
 
 from hyperpod import lifecycle_scripts, onnode, portable
 from hyperpod.errors import HyperPodError
-from hyperpod.onnode.channel import AfterMark
 from hyperpod.portable.slurm import SlurmError
 from hyperpod.programs import NoAnswer
 
 Arguments = ParamSpec("Arguments")
+_SEPARATOR = b"\x1e"  # before each of the node's messages
 _BOOT = (Path(onnode.__file__).with_name("boot.py")).read_bytes()
 PYTHON = ["/usr/bin/python3", "-I", "-X", "utf8", "-c", f"import sys; exec(sys.stdin.buffer.read({len(_BOOT)}))"]
 
@@ -80,11 +80,12 @@ def whole_input(function: Callable[Arguments, object], *args: Arguments.args, **
 
 
 def result_in(output: bytes) -> Any:
-    return _message(output.splitlines()[-1])["result"]
+    return _message(output)["result"]
 
 
-def _message(line: bytes) -> Any:
-    message = json.loads(line)
+def _message(output: bytes) -> Any:
+    """The last one in it."""
+    message = json.loads(output.rpartition(_SEPARATOR)[2].partition(b"\n")[0])
     if "error" in message:
         raise (SlurmRefused if message["from_slurm"] else Refused)(*message["error"])
     return message
@@ -114,8 +115,8 @@ class Runtime(NamedTuple):
             process = self.shell.popen(argv, stdin=pipe, stdout=pipe, stderr=errors)
             with closing(_Input(process)) as stdin, _deadline(process, name, self.timeout):
                 stdin.write(request)
-                for line in map(AfterMark(), process.stdout or ()):
-                    if not line.endswith(b"\n"):  # noise, or cut off
+                for line in process.stdout or ():
+                    if _SEPARATOR not in line or not line.endswith(b"\n"):  # noise, or cut off
                         continue
                     if "installed" in (message := _message(line)):
                         stdin.go_on(message["installed"], self.feed)

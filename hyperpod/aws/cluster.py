@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from hyperpod.aws import shapes
-from hyperpod.aws.session import Aws, if_exists, ignoring, is_denied, is_missing, pages, tag_values
+from hyperpod.aws.session import Aws, error_code, if_exists, ignoring, is_denied, is_missing, pages, tag_values
 from hyperpod.errors import HyperPodError, Say, unrepeated
 from hyperpod.names import PAUSED_TAG
 from hyperpod.portable.s3 import S3Url
@@ -141,7 +141,10 @@ def group_roles(aws: Aws, cluster: LiveCluster, more: Iterable[dict[str, Any]] =
     """The API knows them only if the request gave them; else they are in a file, of which `more` may have a copy."""
     if any(group.role == "controller" for group in cluster.groups):
         return {group.name: group.role or "worker" for group in cluster.groups}
-    for parameters in chain(read_parameters(aws, cluster), more):
+    in_s3: list[dict[str, Any]] = []
+    with ignoring(error_code):  # whatever S3's reason, a node has the file too
+        in_s3.extend(read_parameters(aws, cluster))
+    for parameters in chain(in_s3, more):
         if parameters.get("controller_group") in cluster.counts:
             named = {parameters.get("login_group"): "login", parameters["controller_group"]: "controller"}
             return {name: named.get(name, "worker") for name in cluster.counts}

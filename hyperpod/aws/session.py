@@ -150,7 +150,7 @@ def is_missing(error: BaseException) -> bool:
 
 
 @contextmanager
-def ignoring(*kinds: Callable[[BaseException], bool]) -> Iterator[None]:
+def ignoring(*kinds: Callable[[BaseException], object]) -> Iterator[None]:
     """As `suppress`, for errors that only their code tells apart."""
     try:
         yield

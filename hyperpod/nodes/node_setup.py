@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hyperpod.access.fanout import NodeResult, run_on_nodes
@@ -23,7 +24,14 @@ def read_statuses(target: Target, but: Collection[str] = ()) -> dict[Node, Statu
     """What each running node's set-up did and found; None for a node that did not answer. `but` takes hostnames."""
     nodes = [node for node in look_up(target).nodes if node.running and node.hostname not in but]
     outcomes = run_on_nodes(target, ["cat", f"{INSTALLED}/status.json"], nodes=nodes, timeout=60)
-    return {each.node: None if each.status is None else json.loads(each.stdout or b"{}") for each in outcomes}
+    return {each.node: None if each.status is None else _status_in(each.stdout) for each in outcomes}
+
+
+def _status_in(output: bytes) -> Any:
+    """A login's traps and background jobs may print around it."""
+    with suppress(ValueError):
+        return json.JSONDecoder().raw_decode(output[output.index(b"{") :].decode(errors="replace"))[0]
+    return {}
 
 
 def wanted_setup(cluster: Cluster) -> Wanted:

@@ -4,6 +4,7 @@ import binascii
 import json
 import os
 import sys
+from contextlib import suppress
 
 
 def private_folder() -> "str | None":
@@ -17,17 +18,25 @@ def private_folder() -> "str | None":
     return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
 
 
+def nameless_file(content: bytes) -> int:
+    """Its descriptor. Memory first, and any one of these may be full."""
+    import tempfile
+
+    for place in ("/dev/shm", "/tmp", "/var/tmp", "."):
+        with suppress(OSError), tempfile.TemporaryFile(dir=place) as file:
+            file.write(content)
+            file.flush()
+            return os.dup(file.fileno())
+    sys.exit("/dev/shm, /tmp, /var/tmp and your home are all full")
+
+
 def main() -> None:
     request, folder = json.loads(sys.stdin.buffer.readline()), private_folder()
     kept = folder and f"{folder}/{request['digest']}.pyz"
     archive = kept if kept and os.path.exists(kept) else None
-    print(json.dumps({"installed": bool(archive)}), flush=True)
-    if not archive:  # it runs from memory, so that a full disk costs only time
-        import tempfile
-
-        memory = tempfile.TemporaryFile(dir="/dev/shm", buffering=0)  # noqa: SIM115 (until the end)
-        memory.write(binascii.a2b_base64(sys.stdin.buffer.readline()))
-        archive = f"/proc/self/fd/{memory.fileno()}"
+    print("\x1e" + json.dumps({"installed": bool(archive)}), flush=True)
+    if not archive:
+        archive = f"/proc/self/fd/{nameless_file(binascii.a2b_base64(sys.stdin.buffer.readline()))}"
     sys.path.insert(0, archive)
     from hyperpod.onnode import channel
 

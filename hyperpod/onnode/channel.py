@@ -61,7 +61,7 @@ def keep_archive(path: str) -> None:
 
 
 def _send(**message: object) -> None:
-    print(json.dumps(message, separators=(",", ":")), flush=True)
+    print("\x1e" + json.dumps(message, separators=(",", ":")), flush=True)  # RFC 7464: nothing else prints that
 
 
 def emit(item: object) -> None:

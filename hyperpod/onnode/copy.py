@@ -1,7 +1,7 @@
 """Both ends of `hp cp`: what is copied is a tar, cut into parts that can travel side by side.
 
-A member's name is the number of its source, then its path below that. A part travels as a ticket, which holds either
-its bytes or the place in S3 where they are.
+A member's name is the number of its source, then its path below that. Its time is in nanoseconds, for which GNU's
+header has room. A part travels as a ticket, which holds either its bytes or the place in S3 where they are.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Sources(NamedTuple):
     @property
     def tar_size(self) -> int:
         """About."""
-        return self.size + 2048 * self.files
+        return self.size + 1024 * self.files
 
 
 def _walk(paths: Sequence[str]) -> Iterator[tuple[str, str, os.stat_result]]:
@@ -94,9 +94,9 @@ def _tar(paths: Sequence[str]) -> Iterator[bytes]:
     for name, path, status in _walk(paths):
         member = tarfile.TarInfo(name)
         member.type, member.mode = kinds[stat.S_IFMT(status.st_mode)], status.st_mode & 0o777
-        member.size, member.mtime = status.st_size if member.isreg() else 0, status.st_mtime
+        member.size, member.mtime = status.st_size if member.isreg() else 0, status.st_mtime_ns
         member.linkname = os.readlink(path) if member.issym() else ""
-        yield member.tobuf(tarfile.PAX_FORMAT)
+        yield member.tobuf(tarfile.GNU_FORMAT)
         if member.size:
             yield from _content(path, status)
             yield bytes(-member.size % tarfile.BLOCKSIZE)
@@ -170,7 +170,7 @@ def _place(path: str, member: tarfile.TarInfo, content: IO[bytes] | None) -> Non
         else:
             with create(draft, member.mode & 0o777) as file:
                 shutil.copyfileobj(content, file, 2**20)
-        os.utime(draft, (member.mtime, member.mtime), follow_symlinks=False)
+        os.utime(draft, ns=(int(member.mtime), int(member.mtime)), follow_symlinks=False)
 
 
 def ticket(part: bytes, place: str | None, put: Callable[[str, bytes], object] | None) -> dict[str, str]:

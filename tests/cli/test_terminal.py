@@ -45,3 +45,10 @@ def test_a_table_fits_the_terminal_and_keeps_every_character_of_a_name():
     lines = on_terminal(f"from hyperpod.cli.output import print_table; print_table(('id', 'name'), {rows})")
     assert max(map(len, lines)) <= 80
     assert "".join("".join(lines).split()) == "IDNAME1" + rows[0][1] + "2-"
+
+
+def test_an_id_is_never_split_however_narrow_the_terminal():
+    for name in ("n" * 30, "n" * 70):
+        rows = [(name, "i-0302066dc0eed5eac", "word " * 20)]
+        lines = on_terminal(f"from hyperpod.cli.output import print_table; print_table(('a', 'b', 'c'), {rows})")
+        assert any(f"{name}  i-0302066dc0eed5eac" in line for line in lines), lines

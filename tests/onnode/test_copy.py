@@ -97,3 +97,12 @@ def test_a_presigned_url_names_the_region_so_that_a_new_bucket_does_not_redirect
     signer = presigning_client(session, session.client("s3", config=Config(signature_version="s3v4")))
     url = signer.generate_presigned_url("get_object", {"Bucket": "data", "Key": "k"})
     assert url.startswith("https://data.s3.eu-west-1.amazonaws.com/k?X-Amz-Algorithm=AWS4-HMAC-SHA256")
+
+
+@pytest.mark.parametrize("nanoseconds", [1_700_000_000_999_999_999, 0, -(10**9) - 1])
+def test_a_time_arrives_exactly_and_costs_no_second_header(tmp_path, nanoseconds):
+    (source := tmp_path / "from").write_text("x")
+    os.utime(source, ns=(0, nanoseconds))
+    parts = list(pack([str(source)], 2**20))
+    unpack([str(tmp_path / "to")], iter(parts))
+    assert ((tmp_path / "to").stat().st_mtime_ns, len(parts[0])) == (nanoseconds, 4 * 512)

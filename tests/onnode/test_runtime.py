@@ -3,6 +3,8 @@
 import shlex
 import subprocess
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from hyperpod.access import runtime
 from hyperpod.access.runtime import Refused, Runtime
 from hyperpod.errors import HyperPodError
-from hyperpod.onnode import copy, espnet, lustre, relay
+from hyperpod.onnode import boot, copy, espnet, lustre, relay
 from hyperpod.onnode.channel import MARK, AfterMark, marked, without_noise
 from hyperpod.onnode.jobs.requests import read_text
 from hyperpod.onnode.probe import probe
@@ -23,7 +25,8 @@ from hyperpod.sandbox.tools import Toolset
 class NoisyShell:
     def popen(self, argv, **options):
         noise = """printf '{"result": 1}\\nwelcome'; echo motd >&2"""
-        return subprocess.Popen(["bash", "-c", f"{noise}; {marked('exec ' + shlex.join(argv))}"], **options)
+        command = marked(f"printf '{{late\\nunfinished'; exec {shlex.join(argv)}")
+        return subprocess.Popen(["bash", "-c", f"{noise}; {command}"], **options)
 
     def check(self, result, name):
         raise HyperPodError(without_noise(result.stderr).decode())
@@ -37,13 +40,13 @@ def python(request):
 @pytest.fixture
 def node(python, tmp_path, monkeypatch):
     """Its /var/tmp is the test's own folder."""
-    boot = runtime._BOOT.replace(b"/var/tmp", bytes(tmp_path))
+    start = runtime._BOOT.replace(b"/var/tmp", bytes(tmp_path))
     monkeypatch.setattr(
         runtime,
         "PYTHON",
-        [python, *(word.replace(str(len(runtime._BOOT)), str(len(boot))) for word in runtime.PYTHON[1:])],
+        [python, *(word.replace(str(len(runtime._BOOT)), str(len(start))) for word in runtime.PYTHON[1:])],
     )
-    monkeypatch.setattr(runtime, "_BOOT", boot)
+    monkeypatch.setattr(runtime, "_BOOT", start)
     return Runtime(NoisyShell())
 
 
@@ -100,6 +103,22 @@ def test_a_folder_that_others_can_write_in_is_neither_trusted_nor_needed(node, t
     kept.write_text("someone else's")
     kept.parent.chmod(0o777)
     assert node.call(read_text, str(tmp_path / "text")) == "ours"
+
+
+def test_the_archive_finds_room_when_memory_is_full(monkeypatch):
+    real, tried = tempfile.TemporaryFile, []
+
+    def full_at_first(dir):
+        tried.append(dir)
+        return Path("/dev/full").open("wb") if len(tried) == 1 else real(dir=dir)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full_at_first)
+    assert Path(f"/proc/self/fd/{boot.nameless_file(b'zip')}").read_bytes() == b"zip"
+    assert tried == ["/dev/shm", "/tmp"]
+
+
+def test_a_result_is_found_among_what_a_login_prints_afterwards():
+    assert runtime.result_in(b'\x1e{"installed": false}\nnews\x1e{"result": 1}\nbye\n') == 1
 
 
 @given(st.binary(max_size=30).filter(lambda noise: MARK not in noise), st.integers(1, 15))
