@@ -1,7 +1,7 @@
 """Uploaded, visible, loaded and exported are four different things. This tells them apart."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hyperpod.aws.fsx import LiveLink
@@ -44,42 +44,33 @@ def data_status(target: Target, text: str | None = None) -> tuple[list[LinkStatu
     statuses = []
     for layer in layers:
         assert layer.link
-        root = layer_root(path, layer)
-        objects = objects_at(s3, root, layer)
-        files = lustre.list_files(root) if lustre else None
-        statuses.append(LinkStatus(root, layer.link, count_states(objects, files)))
+        objects = objects_at(s3, layer)
+        files = lustre.list_files(layer.root) if lustre else None
+        statuses.append(LinkStatus(layer.root, layer.link, count_states(objects, files)))
     return statuses, lustre.space(statuses[0].link.path)[0] if lustre else None
 
 
-def layer_root(path: str, layer: Layer) -> str:
-    return layer.link.path if layer.link and layer.folder else path
-
-
-def objects_at(s3: S3, root: str, layer: Layer) -> dict[str, Object]:
+def objects_at(s3: S3, layer: Layer) -> dict[str, Object]:
     """By their paths on the cluster."""
-    found, single = browse(s3, Origin(root, [Layer(layer.url)]))
-    return {root if single else f"{root}/{entry.path}": entry.item for entry in found if not entry.is_folder}
+    found, single = browse(s3, Origin(layer.root, [Layer(layer.url)]))
+    return {layer.root if single else f"{layer.root}/{one.path}": one.item for one in found if not one.is_folder}
 
 
-def is_unexported(file: LustreFile, item: Object | None) -> bool:
+def is_unexported(file: LustreFile, objects: Mapping[str, Object]) -> bool:
     """Unlike a save, this does not read files to be sure. One that was never loaded has nothing to export."""
-    if item is None:
+    if (item := objects.get(file.path)) is None:
         return True
     return file.loaded and judge_file(file, item.size, item.modified, time.time()) in (InS3.NO, InS3.UNLIKELY)
-
-
-def unexported(objects: Mapping[str, Object], files: Iterable[LustreFile]) -> list[LustreFile]:
-    return [file for file in files if is_unexported(file, objects.get(file.path))]
 
 
 def count_states(objects: Mapping[str, Object], files: Sequence[LustreFile] | None) -> FileCounts:
     uploaded = Tally(len(objects), sum(item.size for item in objects.values()))
     if files is None:
         return FileCounts(uploaded)
-    exported = (file for file in files if not is_unexported(file, objects.get(file.path)))
-    visible = [file for file in exported if objects[file.path].size == file.size]
+    unexported = [file for file in files if is_unexported(file, objects)]
+    visible = [file for file in files if not is_unexported(file, objects) and objects[file.path].size == file.size]
     loaded = [file for file in visible if file.loaded]
-    return FileCounts(uploaded, tally(visible), tally(loaded), tally(unexported(objects, files)))
+    return FileCounts(uploaded, tally(visible), tally(loaded), tally(unexported))
 
 
 def tally(files: Sequence[LustreFile]) -> Tally:

@@ -34,6 +34,7 @@ class Layer(NamedTuple):
     url: S3Url
     folder: str = ""
     link: LiveLink | None = None
+    root: str = ""  # where a node sees `url`, if there is a link
 
 
 class Origin(NamedTuple):
@@ -65,10 +66,10 @@ def url_in(link: LiveLink, path: str) -> S3Url:
 
 def layers_in(links: Sequence[LiveLink], path: str) -> list[Layer]:
     if link := link_of(links, path):
-        return [Layer(url_in(link, path), "", link)]
+        return [Layer(url_in(link, path), "", link, path)]
     above = path.rstrip("/") + "/"
     below = [link for link in links if link.path.startswith(above)]
-    return [Layer(S3Url.parse(link.url), link.path.removeprefix(above) + "/", link) for link in below]
+    return [Layer(S3Url.parse(link.url), link.path.removeprefix(above) + "/", link, link.path) for link in below]
 
 
 def outside_links(path: str, links: Sequence[LiveLink], otherwise: str) -> HyperPodError:

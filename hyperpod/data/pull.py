@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hyperpod.data.counts import layer_root, objects_at, unexported
+from hyperpod.data.counts import is_unexported, objects_at
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.matches import Matches
 from hyperpod.data.places import Found, Layer, Origin, aws_for, browse_existing, find_origin
@@ -203,9 +203,8 @@ def await_exports(
     start, behind = time.monotonic(), list[str]()
 
     def pending(layer: Layer) -> set[str]:
-        root = layer_root(origin.path, layer)
-        files = lustre.list_files(root)
-        paths = (file.path for file in unexported(objects_at(s3, root, layer), files))
+        files, objects = lustre.list_files(layer.root), objects_at(s3, layer)
+        paths = (file.path for file in files if is_unexported(file, objects))
         return {path for path in paths if not is_excluded(excluded, path.removeprefix(origin.path + "/"))}
 
     for layer in origin.layers:

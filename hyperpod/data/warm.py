@@ -2,7 +2,7 @@
 
 import time
 
-from hyperpod.data.counts import Tally, layer_root, objects_at, tally
+from hyperpod.data.counts import Tally, objects_at, tally
 from hyperpod.data.lustre import Lustre
 from hyperpod.data.places import Layer, cluster_path, layers_in, outside_links
 from hyperpod.data.tree import name_problem
@@ -27,7 +27,7 @@ def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Pro
     if not layers:
         raise outside_links(path, storage.links, "leave it: files outside the links are always loaded")
     lustre = Lustre(target)
-    files = [file for layer in layers for file in _visible(target, lustre, path, layer, deadline, progress)]
+    files = [file for layer in layers for file in _visible(target, lustre, layer, deadline, progress)]
     if not files:
         raise HyperPodError(f"there are no files at {path}", "look with `hp data ls`")
     cold = [file for file in files if not file.loaded]
@@ -42,13 +42,10 @@ def warm(target: Target, text: str, seconds: float, dry_run: bool, progress: Pro
     return tally(cold), tally([file for file in files if file.loaded])
 
 
-def _visible(
-    target: Target, lustre: Lustre, path: str, layer: Layer, deadline: float, progress: Progress
-) -> list[LustreFile]:
+def _visible(target: Target, lustre: Lustre, layer: Layer, deadline: float, progress: Progress) -> list[LustreFile]:
     """Wait for files that are uploaded but not yet listed, or they would be left cold."""
-    root = layer_root(path, layer)
     for waited in ticks(deadline - time.monotonic(), longest=10):
-        objects, files = objects_at(S3(target.aws), root, layer), lustre.list_files(root)
+        objects, files = objects_at(S3(target.aws), layer), lustre.list_files(layer.root)
         missing = sorted(key for key in objects.keys() - {file.path for file in files} if not name_problem(key[1:]))
         if missing and not waited:
             progress.say(f"Not on the cluster yet, or removed there: {count_text(len(missing))} of those in S3")
