@@ -32,7 +32,7 @@ NOUNS = {"list": "listing FSx", "save": "the save", "restore": "the restore"}
 
 def unsaved(connection: Connection, links: Iterable[LiveLink], path: str = MOUNT) -> Counts:
     """What exists only on FSx, in that folder."""
-    return _run(connection, quiet, action="list", links=links, folders=[_folder(path)])
+    return _run(connection, quiet, action="list", links=links, folder=_folder(path))
 
 
 def save(connection: Connection, bucket: str, links: Iterable[LiveLink], say: Say) -> str:

@@ -146,13 +146,12 @@ def recheck_batch(worker: Worker, batch: Batch) -> list[Outcome]:
     return _only_on_fsx(worker, batch)[1]
 
 
-def _included(task: Task, folders: Iterable[str], tally: Tally) -> Iterator[str]:
-    for folder in folders:
-        for path, reason in walk(task.root, folder):
-            if reason:
-                tally.add([Outcome(path, (reason,))])
-            else:
-                yield path
+def _included(task: Task, folder: str, tally: Tally) -> Iterator[str]:
+    for path, reason in walk(task.root, folder):
+        if reason:
+            tally.add([Outcome(path, (reason,))])
+        else:
+            yield path
 
 
 def _batches(task: Task, paths: Iterable[str], await_exports: bool, journal: Journal | None = None) -> Iterator[Batch]:
@@ -165,7 +164,7 @@ def list_unsaved(task: Task, progress: SharedProgress) -> Counts:
     tally = Tally()
     progress.begin("listing")
     with Workers(task, progress) as workers:
-        for outcomes in workers.outcomes(list_batch, _batches(task, _included(task, task.folders, tally), False)):
+        for outcomes in workers.outcomes(list_batch, _batches(task, _included(task, task.folder, tally), False)):
             tally.add(outcomes)
     return tally
 
@@ -209,7 +208,7 @@ def save(task: Task, progress: SharedProgress) -> Counts:
             progress.begin("verifying" if number else "saving")
             journal.begin_pass()
             tally, pending = Tally(), []
-            batches = _batches(task, _included(task, [""], tally), await_exports, journal)
+            batches = _batches(task, _included(task, "", tally), await_exports, journal)
             for outcomes in workers.outcomes(save_batch, batches):
                 journal.remember(outcomes)
                 tally.add(outcomes)

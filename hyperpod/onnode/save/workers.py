@@ -42,7 +42,7 @@ class Task:
     bucket: str = ""
     stamp: str = ""  # names this save
     links: tuple[Link, ...] = ()
-    folders: tuple[str, ...] = ("",)  # where to take an inventory
+    folder: str = ""  # where to take an inventory; a save takes the whole
     patience: float = 0  # seconds for which exports may stall
     exported_until: float | None = None  # the export queue is stuck at this time: later changes are not in S3
 
