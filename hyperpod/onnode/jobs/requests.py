@@ -54,14 +54,14 @@ def list_jobs(last: int, everyone: bool) -> list[dict[str, Any]]:
 
 def find(name: str | None) -> list[str]:
     """The jobs last submitted under a name, and earlier ones that are still queued; with no name, the very last."""
-    history = list(itertools.islice(newest_first(history_file(), json.dumps(name) if name else ""), FARTHEST_BACK))
-    latest = next((record for record in history if name in (None, record["name"], record["group"])), None)
-    if latest is None:
+    history = itertools.islice(newest_first(history_file(), json.dumps(name) if name else ""), FARTHEST_BACK)
+    named = [record for record in history if name in (None, record["name"], record["group"])]
+    if not named:
         what = f"no job, sweep or pipeline named {name!r}" if name else "nothing"
         raise HyperPodError(f"{user()} has submitted {what}", "pass an id from `hp job list`")
     queued = {(task.array, task.name) for task in Slurm().active(user())} if name else set()
-    named = (record for record in reversed(history) if name in (None, record["name"], record["group"]))
-    return [r["id"] for r in named if r["submission"] == latest["submission"] or (r["id"], r["name"]) in queued]
+    latest = named[0]["submission"]
+    return [r["id"] for r in reversed(named) if r["submission"] == latest or (r["id"], r["name"]) in queued]
 
 
 def statuses(jobs: list[str]) -> list[dict[str, Any]]:
