@@ -23,16 +23,12 @@ class WantedCluster(NamedTuple):
     request: Request
     workers: list[str]  # the groups that a pause keeps at zero
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return {group["InstanceGroupName"]: group["InstanceCount"] for group in self.request["InstanceGroups"]}
-
-    def paused(self) -> "WantedCluster":
+    def in_force(self, paused: bool) -> Request:
         request = copy.deepcopy(self.request)
         for group in request["InstanceGroups"]:
-            if group["InstanceGroupName"] in self.workers:
+            if paused and group["InstanceGroupName"] in self.workers:
                 group["InstanceCount"] = 0
-        return WantedCluster(request, self.workers)
+        return request
 
 
 def shrinking(cluster: LiveCluster, counts: dict[str, int]) -> dict[str, int]:
@@ -77,15 +73,11 @@ def update_request(cluster: LiveCluster, request: Request) -> shapes.sagemaker.U
     return update
 
 
-def _in_force(deployment: Deployment, cluster: LiveCluster, wanted: WantedCluster) -> WantedCluster:
-    return wanted.paused() if is_paused(deployment.aws, cluster) else wanted
-
-
 def is_fulfilled(deployment: Deployment, wanted: WantedCluster) -> bool:
     cluster = deployment.cluster()
     if cluster is None or cluster.status != "InService":
         return False
-    return not differs(cluster, _in_force(deployment, cluster, wanted).request)
+    return not differs(cluster, wanted.in_force(is_paused(deployment.aws, cluster)))
 
 
 def _create(deployment: Deployment, request: Request) -> str:
@@ -120,12 +112,13 @@ def request_cluster(deployment: Deployment, wanted: WantedCluster, say: Say, new
         note_cluster(deployment, arn, "requested")
         return arn, ""
     note_cluster(deployment, cluster.arn, "ready")
-    wanted = _in_force(deployment, cluster, wanted)
-    if smaller := shrinking(cluster, wanted.counts):
+    request = wanted.in_force(is_paused(deployment.aws, cluster))
+    counts = {group["InstanceGroupName"]: group["InstanceCount"] for group in request["InstanceGroups"]}
+    if smaller := shrinking(cluster, counts):
         capacity.release_idle_nodes(deployment.target, smaller, say)  # left to itself, AWS picks victims at random
         cluster = _settled(deployment, say) or cluster
-    if new_layout or differs(cluster, wanted.request):
-        deployment.aws.client("sagemaker").update_cluster(**update_request(cluster, wanted.request))
+    if new_layout or differs(cluster, request):
+        deployment.aws.client("sagemaker").update_cluster(**update_request(cluster, request))
         for _ in ticks(10 if new_layout else 30):  # a read just after a write may be stale
             if (now := deployment.cluster()) is None or now[:-1] != cluster[:-1]:
                 break
@@ -149,6 +142,6 @@ def wait_for_cluster(deployment: Deployment, wanted: WantedCluster, earlier_fail
         note_cluster(deployment, cluster.arn, "ready")
         # A failed update ends InService too.
         failed = cluster.failure not in ("", earlier_failure)
-        if not failed and not differs(cluster, _in_force(deployment, cluster, wanted).request):
+        if not failed and not differs(cluster, wanted.in_force(is_paused(deployment.aws, cluster))):
             return
     raise explain_failure(deployment.aws, cluster)

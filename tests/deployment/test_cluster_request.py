@@ -54,7 +54,7 @@ def test_an_update_names_removed_groups_and_keeps_the_threads_that_aws_chose():
 
 
 def test_a_pause_takes_only_workers_to_zero():
-    assert WantedCluster(request(HEAD, GPU), ["gpu"]).paused().counts == {"head": 1, "gpu": 0}
+    assert WantedCluster(request(HEAD, GPU), ["gpu"]).in_force(paused=True) == request(HEAD, replace(GPU, count=0))
 
 
 def test_a_removed_group_shrinks_to_zero():
