@@ -99,16 +99,15 @@ def _check_script_locations(files: ManualFiles) -> Iterator[Finding]:
 
 
 def _check_users(files: ManualFiles) -> Iterator[Finding]:
-    places, users = [], []
+    places, users = {}, list[User]()
     for where, entry in files.users.data.items() if files.users else ():
         if isinstance(entry["uid"], int):
-            places.append(where)
+            places[f"users[{len(users)}]"] = where
             users.append(User(entry["name"], entry["uid"], entry.get("home", "")))
         else:
             yield Finding.error(f"the uid {entry['uid']!r} is not a number", "write plain digits", where)
-    by_key = {f"users[{index}]": place for index, place in enumerate(places)}
     for finding in check_users(Cluster("", "", (), users=tuple(users))):
-        yield moved(finding, by_key) or finding
+        yield moved(finding, places) or finding
 
 
 def parameters_from(
