@@ -18,7 +18,7 @@ OLD_SCRIPTS, OLD_USERS = CURRENT | {"revision": "old"}, CURRENT | {"users_revisi
 def answer(node, status):
     if not status:
         return NodeResult(node, None if status is None else 1)
-    return NodeResult(node, 0, json.dumps({"version": 1, **status}, indent=2).encode())
+    return NodeResult(node, 0, json.dumps({"version": 1, **status}, indent=2).encode() + b"\na trap says {bye}")
 
 
 @pytest.fixture
