@@ -143,7 +143,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     assert [*tmp_path.glob("env/lib/*/site-packages/hyperpod/onnode")]
 
     # Used
-    assert ssh("hostname", "upgraded_workers_1").startswith("ip-")
+    assert ssh("hostname", "upgraded_worker-group-1_1").startswith("ip-")
     assert {running, queued} <= {job["id"] for job in json.loads(hp("job", "list", "--json").stdout)}
     hp("data", "push", "corpus", "/fsx/dataset/corpus", AWS_ACCESS_KEY_ID="upgraded")
     assert sent() == before_upgrade
@@ -157,7 +157,7 @@ def test_what_the_release_made_is_used_updated_and_destroyed(sandbox, tmp_path, 
     hp("nodes", "apply")
     install.run("pulumi", "preview", "--expect-no-changes", base=env)
     assert {machine.hostname for machine in machines(sandbox.folder, "upgraded")} == before
-    assert ssh("id -u ana; cat /fsx/ubuntu/exp/old", "upgraded_workers_1") == "2001\nold\n"
+    assert ssh("id -u ana; cat /fsx/ubuntu/exp/old", "upgraded_worker-group-1_1") == "2001\nold\n"
     assert ssh(f"/opt/slurm/bin/squeue -h -o %T -j {running}; touch /fsx/ubuntu/go") == "RUNNING\n"
     hp("job", "wait", running, queued)
     assert hp("job", "logs", queued).stdout == "4 letters\n"
