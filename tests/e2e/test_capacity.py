@@ -1,5 +1,7 @@
 """One cluster of its own goes through scaling, pausing and resuming, since each step costs seconds to set up."""
 
+import pytest
+
 from hyperpod.names import PAUSED_TAG
 
 FILE = """\
@@ -42,6 +44,7 @@ def idle_check_past_the_limit(cluster):
     return " ".join(slurm(cluster, f"cd /opt/hyperpod-kit; python3 -c '{program}'"))
 
 
+@pytest.mark.full
 def test_scale_pause_and_resume(new_cluster):
     cluster = new_cluster(FILE)
     wait_for = cluster.sandbox.wait_for

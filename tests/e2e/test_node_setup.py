@@ -53,7 +53,8 @@ def test_nodes_know_their_role_and_where_containers_go(cluster):
     assert "/var/log/slurm/slurmd.log" in shell(worker, "logrotate --debug /etc/logrotate.d/hyperpod-kit 2>&1")
 
 
-@pytest.mark.parametrize("setup", ["managed", pytest.param("scripts", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("setup", ["managed", "scripts"])
 def test_changes_reach_running_nodes_and_leave_a_running_job_alone(new_cluster, sandbox, inside, setup):
     cluster = new_cluster(CLUSTER.format(setup=setup))
     (head,), (worker,), target = cluster.machines("head"), cluster.machines("gpus"), Target(file=cluster.file)
@@ -111,6 +112,7 @@ def sixteen(cluster, sandbox):
     sagemaker.delete_cluster(ClusterName="sixteen")
 
 
+@pytest.mark.full
 def test_sixteen_workers_set_up_at_once_and_survive_replacement_reboot_and_a_second_run(sixteen, sandbox):
     (head,), (login,), workers = map(sixteen, ("controller", "login", "workers"))
     assert len(set(shell(head, "srun -N16 hostname", "ubuntu").split())) == 16

@@ -29,6 +29,7 @@ def assert_refused(cluster, old, new, *expected):
     assert not [name for name in made if not name.startswith(("Describe", "Get", "List", "Head", "StartSession"))]
 
 
+@pytest.mark.full
 def test_dangerous_edits_are_refused_and_safe_ones_happen_in_place(small):
     cluster = small("edited", "fsx: {size_gib: 2400}\n")
     sagemaker = cluster.sandbox.client("sagemaker")

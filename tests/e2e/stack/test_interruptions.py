@@ -39,7 +39,6 @@ FAULTS = {
 }
 # The whole matrix takes a quarter of an hour, so `make test` runs these and `make test-rest` the others.
 ALWAYS = {
-    ("up", "fsx:CREATING", "SIGKILL", "up"),
     ("up", "CreateCluster:reply", "SIGKILL", "down"),
     ("a create that fails", "down"),
 }

@@ -64,6 +64,7 @@ def test_teardown_stops_for_jobs_and_for_a_failed_check_then_saves_and_the_next_
     assert cluster.hp("data", "pull", "/fsx/ubuntu/scratch", "scratch", check=False).returncode == 1
 
 
+@pytest.mark.full
 def test_leftovers_are_found_and_saved_without_the_state_and_a_look_alike_is_left(small, census, sandbox, tmp_path):
     cluster = small("lost")
     write(cluster, "/fsx/ubuntu/last.pt", "weights")
